@@ -1,3 +1,34 @@
 """Semi-supervised regression as a probabilistic program."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from probdicom import consensus, datasets
+    from probdicom.estimator.regressor import DiCoMRegressor
+    from probdicom.objectives.scales import fit_prior
+    from probdicom.training.trainer import DivergenceError
+    from probdicom.views.bayesian import BayesianNetwork
+
 __version__ = "0.1.0"
+__all__ = ["BayesianNetwork", "DiCoMRegressor", "DivergenceError", "consensus", "datasets", "fit_prior"]
+
+_HOMES = {
+    "BayesianNetwork": "views.bayesian",
+    "DiCoMRegressor": "estimator.regressor",
+    "DivergenceError": "training.trainer",
+    "fit_prior": "objectives.scales",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: PyTorch takes seconds to load, and not every part needs it."""
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -47,8 +47,7 @@ def fetch(source: Source, read: Callable[[Path], T]) -> T:
                 return _read_verified(path, source, read)
             except BAD_FILE as error:
                 raise ValueError(
-                    f"Cannot use {path}: {error}\n"
-                    f"Remove it, or replace it with a fresh copy from {source.url}"
+                    f"Cannot use {path}: {error}\nRemove it, or replace it with a fresh copy from {source.url}"
                 ) from error
     try:
         return _download(source, folders[-1], read)

@@ -27,9 +27,7 @@ def split(X: ArrayLike, y: ArrayLike, *, labels: int, seed: int, test_rows: int 
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"{name} must be a positive integer, got {count!r}")
     if test_rows + labels > len(X):
-        raise ValueError(
-            f"{len(X)} rows are too few for {test_rows} test rows and {labels} labels: lower one of them"
-        )
+        raise ValueError(f"{len(X)} rows are too few for {test_rows} test rows and {labels} labels: lower one of them")
     if not np.isfinite(y).all():
         raise ValueError("y has NaN or infinite values, but any row may be drawn as a test or labelled row")
     test, train = np.split(np.random.default_rng(seed).permutation(len(X)), [test_rows])

@@ -1,0 +1,126 @@
+"""Three ways to train a κ grid. Each returns the best validation loss that it found."""
+
+from collections.abc import Callable
+from functools import partial
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.infer import SVI, Trace_ELBO
+from pyro.optim import PyroOptim
+from torch import Tensor, nn
+
+from probdicom.consensus import collapsed
+from probdicom.consensus.priors import PAPER_SCALE
+from probdicom.consensus.programs import label_given_views
+from probdicom.estimator.methods import parse_method
+from probdicom.estimator.search import MAX_GRAD_NORM, MOMENTUM, WEIGHT_DECAY, Search
+from probdicom.objectives.tempering import Temper, TemperedConsensus
+from probdicom.training.batches import Batch, Batches
+from probdicom.views.networks import BODY_WIDTHS, HEAD_WIDTH, NETWORK_NOISE
+
+N_VIEWS = 2
+SGD_SETTINGS = {"lr": 1e-3, "momentum": MOMENTUM, "weight_decay": WEIGHT_DECAY, "fused": True}
+
+
+class PlainViews(nn.Module):
+    """DiCoM-N from `nn.Linear` layers: (rows, inputs) -> (rows, M)."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(_plain_network(inputs) for _ in range(N_VIEWS))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([member(NETWORK_NOISE(x) if self.training else x) for member in self.members], 1)
+
+
+def batched(grid: Tensor, batches: Batches, validation: Batch, epochs: int) -> float:
+    search = Search(
+        method=parse_method(f"dicom-n-{N_VIEWS}"),
+        consensus=TemperedConsensus(),
+        learning_rate=SGD_SETTINGS["lr"],
+        batch_size=batches.size,
+        max_epochs=epochs,
+        patience=epochs,
+        seed=0,
+    )
+    return float(search.best_views(grid, batches.rows, validation)[1].score.min())
+
+
+def loop_over_runs(
+    make_step: Callable[[PlainViews, float, float], Callable[[Batch], None]],
+    grid: Tensor,
+    batches: Batches,
+    validation: Batch,
+    epochs: int,
+) -> float:
+    best = []
+    for kappa_div, kappa_csc in grid.tolist():
+        views = PlainViews(validation.x.shape[1]).to(grid.device)
+        best_loss, best_state = torch.inf, views.state_dict()
+        # Pyro gets a parameter store of its own, and no validation, as anyone timing it would set it.
+        with pyro.get_param_store().scope(), pyro.validation_enabled(False):
+            step = make_step(views, kappa_div, kappa_csc)
+            for _ in range(epochs):
+                views.train()
+                for batch in batches:
+                    step(batch)
+                with torch.no_grad():
+                    loss = float((views.eval()(validation.x).mean(1, keepdim=True) - validation.y).square().mean())
+                if loss < best_loss:
+                    best_loss, best_state = loss, {name: value.clone() for name, value in views.state_dict().items()}
+        views.load_state_dict(best_state)
+        best.append(best_loss)
+    return min(best)
+
+
+def torch_step(views: PlainViews, kappa_div: float, kappa_csc: float) -> Callable[[Batch], None]:
+    """Equation 10 written directly, with one pass per network and a fused optimiser."""
+    parameters = list(views.parameters())
+    optimizer = torch.optim.SGD(parameters, **SGD_SETTINGS)  # type: ignore[arg-type]
+
+    def step(batch: Batch) -> None:
+        f = views(torch.cat([batch.x, batch.unlabelled]))
+        labelled = len(batch.x)
+        spread = (f - f.mean(1, keepdim=True)).square().sum(1)  # the sum over pairs is M times this
+        error = (f[:labelled] - batch.y).square().sum(1)
+        loss = (error - kappa_div * spread[:labelled]).mean() + kappa_csc * N_VIEWS * spread[labelled:].mean()
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(parameters, MAX_GRAD_NORM, foreach=True)
+        optimizer.step()
+
+    return step
+
+
+def pyro_step(views: PlainViews, kappa_div: float, kappa_csc: float) -> Callable[[Batch], None]:
+    """Stock SVI on the collapsed model, the faster of the two forms. Pyro clips each tensor apart."""
+
+    def model(batch: Batch) -> None:
+        pyro.module("views", views)
+        f = views(torch.cat([batch.x, batch.unlabelled]))
+        labelled, unlabelled = len(batch.x), len(batch.unlabelled)
+        weight = f.new_full((len(f),), N_VIEWS * kappa_csc / unlabelled)
+        weight[:labelled] = (1 - kappa_div) / labelled
+        with Temper(weight):
+            collapsed(f, PAPER_SCALE)
+        with poutine.scale(scale=1 / labelled):
+            label_given_views(f[:labelled], PAPER_SCALE, batch.y[:, 0])
+
+    optimizer = PyroOptim(torch.optim.SGD, SGD_SETTINGS, {"clip_norm": MAX_GRAD_NORM})
+    return SVI(model, lambda batch: None, optimizer, Trace_ELBO(max_plate_nesting=1)).step
+
+
+def _plain_network(inputs: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for width in BODY_WIDTHS:
+        layers += [nn.Linear(inputs, width), nn.ReLU(inplace=True)]
+        inputs = width
+    return nn.Sequential(*layers, nn.Linear(inputs, HEAD_WIDTH), nn.Linear(HEAD_WIDTH, 1))
+
+
+ENGINES: dict[str, Callable[[Tensor, Batches, Batch, int], float]] = {
+    "probdicom": batched,
+    "torch-loop": partial(loop_over_runs, torch_step),
+    "pyro-loop": partial(loop_over_runs, pyro_step),
+}

@@ -1,0 +1,134 @@
+"""What every experiment shares: its flags, its record, and cells that are saved as they finish."""
+
+import argparse
+import json
+import platform
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import joblib
+import pandas as pd
+import torch
+from tqdm.auto import tqdm
+
+from probdicom.training.scope import resolve_device
+
+Cell = dict[str, Any]  # the keyword arguments of one independent piece of a study
+LIBRARIES = ("probdicom", "torch", "pyro-ppl", "numpy", "scikit-learn", "pandas")
+
+
+class Finished(NamedTuple):
+    """Each cell that finished, merged with what it returned, and the number that failed."""
+
+    cells: list[dict[str, Any]]
+    failures: int
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", type=_device, default="auto", help="auto (default), cpu, cuda or cuda:N")
+    parser.add_argument("--seeds", type=at_least(0), nargs="+", metavar="SEED", help="the seeds themselves: 20 40")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where results go (default: under results/)")
+    return parser
+
+
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--jobs", type=at_least(1), help="cells to run at once (default: one per core; 1 on a GPU)")
+
+
+def at_least(minimum: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"must be at least {minimum}, not {text}")
+        return int(text)
+
+    return integer
+
+
+def record(out: Path, settings: Mapping[str, Any], device: torch.device) -> None:
+    """Write `config.json`: the command, the settings, the hardware and the library versions."""
+    config = {
+        "command": sys.argv,
+        "settings": settings,
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})",
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+    }
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        _write_json(out / "config.json", config)
+    except OSError as error:
+        sys.exit(f"Cannot write to {out}: {error}")
+
+
+def run_cells(
+    run: Callable[..., dict[str, Any]],
+    cells: Iterable[Cell],
+    settings: Mapping[str, Any],
+    out: Path,
+    device: torch.device,
+    jobs: int | None,
+) -> Finished:
+    """Call `run(**cell)` for each cell that `out` does not hold yet. A cell that fails costs no other.
+
+    `settings` is whatever else decides a cell's result; cells of other settings are never mixed in.
+    """
+    settings = json.loads(json.dumps(settings))
+    config = out / "config.json"
+    if any(out.glob("cells/*.json")) and not (config.exists() and _read_json(config)["settings"] == settings):
+        sys.exit(f"{out} holds results of other settings. Choose another --out, or delete it.")
+    record(out, settings, device)
+    (out / "cells").mkdir(exist_ok=True)
+
+    paths = {out / "cells" / f"{'_'.join(map(str, cell.values()))}.json": cell for cell in cells}
+    pending = {path: cell for path, cell in paths.items() if not path.exists()}
+    if len(pending) < len(paths):
+        print(f"Reusing {len(paths) - len(pending)} finished cells; delete {out} to run them again.", file=sys.stderr)
+    jobs = min(jobs or (1 if device.type == "cuda" else joblib.cpu_count()), max(len(pending), 1))
+    tasks = (joblib.delayed(_run_cell)(run, cell, path) for path, cell in pending.items())
+    parallel = joblib.Parallel(jobs, batch_size=1, return_as="generator_unordered")
+    for failure in tqdm(parallel(tasks), total=len(pending), unit="cell", disable=not pending):
+        if failure:
+            tqdm.write(failure, file=sys.stderr)
+
+    finished = [cell | _read_json(path) for path, cell in paths.items() if path.exists()]
+    if not finished:
+        sys.exit("Every cell failed.")
+    return Finished(finished, len(paths) - len(finished))
+
+
+def mean_and_deviation(values: pd.Series, digits: int = 3) -> str:
+    """Over seeds; one seed has no deviation."""
+    return f"{values.mean():.{digits}f}" + (f" ± {values.std():.{digits}f}" if len(values) > 1 else "")
+
+
+def _run_cell(run: Callable[..., dict[str, Any]], cell: Cell, path: Path) -> str | None:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # so that the figures do not depend on --jobs
+    try:
+        _write_json(path, run(**cell))
+    except Exception:
+        return f"Cell {cell} failed:\n{traceback.format_exc()}"
+    finally:
+        torch.set_num_threads(threads)
+    return None
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return resolve_device(name)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_text())
+
+
+def _write_json(path: Path, value: Any) -> None:
+    partial = path.with_suffix(".partial")  # a killed study must leave no half file under the real name
+    partial.write_text(json.dumps(value, indent=1))
+    partial.replace(path)

@@ -1,0 +1,74 @@
+"""The table and the figure of `uci.py`, beside the paper's."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import study
+from matplotlib.figure import Figure
+
+PAPER = pd.read_csv(Path(__file__).with_name("uci_paper.csv"), comment="#", index_col=["dataset", "labels", "method"])
+PAPER_BASELINES = ["ssdkl", "coreg", "label-propagation", "vae", "mean-teacher", "vat"]
+PARKINSONS_NOTE = "parkinsons repeats each patient over many rows: it measures interpolation, not new patients."
+
+
+def summary(results: pd.DataFrame) -> str:
+    rows = []
+    for key, runs in results.groupby(["dataset", "labels", "method"], sort=False):
+        paper = PAPER.loc[key] if key in PAPER.index else None
+        rows.append(
+            dict(zip(PAPER.index.names, key, strict=True))
+            | {
+                "seeds": len(runs),
+                "test RMSE": study.mean_and_deviation(runs.rmse),
+                "paper": "" if paper is None else f"{paper.rmse:.3f} ± {paper.deviation:.3f}",
+                "vs paper": "" if paper is None else f"{runs.rmse.mean() / paper.rmse - 1:+.1%}",
+                "log density": study.mean_and_deviation(runs.log_density, 2),
+                "90 % covers": f"{runs.coverage.mean():.1%}",
+            }
+        )
+    lines = ["Mean ± deviation over seeds.", pd.DataFrame(rows).to_string(index=False), *_ratios(results)]
+    return "\n".join(lines + _notes(results))
+
+
+def figure_3(results: pd.DataFrame) -> Figure:
+    """A panel per data set and budget: our test RMSE, and the paper's for the same methods and its baselines."""
+    panels = results.groupby(["dataset", "labels"], sort=False)
+    columns = min(len(panels), 3)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(max(4.2 * columns, 7), 3.2 * rows + 0.6), layout="constrained")
+    for position, ((dataset, labels), runs) in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, position)
+        ours = runs.groupby("method", sort=False).rmse.agg(["mean", "std"])
+        paper = PAPER.reindex([(dataset, labels, method) for method in [*ours.index, *PAPER_BASELINES]])
+        paper = paper.droplevel(["dataset", "labels"])
+        paper = paper[paper.rmse.notna() | paper.index.isin(ours.index)]
+        axes.errorbar(ours["mean"], np.arange(len(ours)) - 0.15, xerr=ours["std"], fmt="o", label="this run")
+        if paper.rmse.notna().any():
+            heights = np.arange(len(paper)) + 0.15
+            axes.errorbar(paper.rmse, heights, xerr=paper.deviation, fmt="s", c="0.5", mfc="white", label="paper")
+        axes.set_yticks(range(len(paper)), paper.index)
+        axes.set(title=f"{dataset}, {labels} labels", xlabel="test RMSE", ylim=(len(paper) - 0.5, -0.5))
+        axes.grid(axis="x", alpha=0.3)
+    figure.axes[0].legend()
+    figure.supxlabel("\n".join(["Mean ± deviation over seeds.", *_notes(results)]), fontsize="small")
+    return figure
+
+
+def _ratios(results: pd.DataFrame) -> list[str]:
+    """Each method against the first, paired by split; a seed's mean over tasks is one observation."""
+    lines = []
+    for labels, runs in results.groupby("labels", sort=False):
+        log_rmse = np.log(runs.pivot(index=["seed", "dataset"], columns="method", values="rmse").dropna())
+        reference, *others = runs.method.unique()
+        for method in others:
+            by_seed = (log_rmse[method] - log_rmse[reference]).groupby("seed").mean()
+            ratio = np.exp(by_seed.mean())
+            error = f" ± {ratio * by_seed.sem():.3f} (paired standard error)" if len(by_seed) > 1 else ""
+            lines.append(f"{labels} labels, geometric-mean RMSE of {method} / {reference}: {ratio:.3f}{error}")
+    return lines
+
+
+def _notes(results: pd.DataFrame) -> list[str]:
+    return [PARKINSONS_NOTE] if (results.dataset == "parkinsons").any() else []

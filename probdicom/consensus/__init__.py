@@ -1,0 +1,20 @@
+"""Views as noisy readings of a latent consensus `f_c`: the Pyro programs, closed forms and priors."""
+
+from probdicom.consensus.conditionals import log_marginal, posterior, predictive
+from probdicom.consensus.potentials import student_t
+from probdicom.consensus.priors import Asymmetric, HeavyTailed, Heteroscedastic, Prior
+from probdicom.consensus.programs import collapsed, guide, model
+
+__all__ = [
+    "Asymmetric",
+    "HeavyTailed",
+    "Heteroscedastic",
+    "Prior",
+    "collapsed",
+    "guide",
+    "log_marginal",
+    "model",
+    "posterior",
+    "predictive",
+    "student_t",
+]

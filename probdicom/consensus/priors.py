@@ -1,0 +1,88 @@
+"""Priors: what the model assumes about the noise of its readings.
+
+Scales are in the units of the views. The estimator standardises its target, so the priors here expect
+scales of order one or below.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import pyro
+import torch
+from pyro.distributions import LogNormal, Normal
+from torch import Tensor
+
+from probdicom.consensus.potentials import Potential, student_t
+
+PAPER_SCALE = math.sqrt(0.5)  # at σ_m² = ½ and σ_y = 0, the loss is the paper's equation 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prior:
+    """The paper's assumption: equal, fixed scales. Subclass it and override `scales` to assume another.
+
+    The potentials are functions `(f_c, scale) -> distribution`, symmetric about `f_c`.
+    """
+
+    view_potential: Potential = Normal
+    label_potential: Potential = Normal
+
+    def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
+        """The views' scales, broadcasting to (rows, M), and the label's, broadcasting to (rows,).
+
+        `x` holds the inputs, (rows, inputs). Whatever this draws with `pyro.sample` is inferred.
+        """
+        return x.new_tensor(PAPER_SCALE), x.new_tensor(fixed_y_scale(self.label_potential))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asymmetric(Prior):
+    """Each view has a scale of its own, so the consensus weights unlike views by their precision."""
+
+    def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
+        return _sample_scale("scales", x, n_views), _sample_scale("y_scale", x)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heteroscedastic(Prior):
+    """The scales of each view and of the label vary with the input, through a Bayesian network of one layer."""
+
+    hidden_units: int = 16
+
+    def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
+        if x.shape[1] == 0:
+            raise ValueError("A heteroscedastic prior needs the inputs x.")
+        typical = _sample_scale("typical_scales", x, n_views + 1)
+        inner = _sample_weights("inner", x, x.shape[1], self.hidden_units)
+        offset = _sample_weights("offset", x, 1, self.hidden_units)
+        outer = _sample_weights("outer", x, self.hidden_units, n_views + 1)
+        scales = typical * (torch.tanh(x @ inner + offset) @ outer).exp()  # (rows, M + 1)
+        return scales[:, :-1], scales[:, -1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeavyTailed(Prior):
+    """Student-t readings, with one scale for all views and one for the label.
+
+    Outvoting a wild view takes three views or more.
+    """
+
+    view_potential: Potential = field(default_factory=student_t)
+    label_potential: Potential = field(default_factory=student_t)
+
+    def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
+        return _sample_scale("scale", x), _sample_scale("y_scale", x)
+
+
+def fixed_y_scale(label_potential: Potential) -> float:
+    """σ_y while the views train. The paper's label is exact; any other potential needs a width to act."""
+    return 0.0 if label_potential is Normal else 0.25
+
+
+def _sample_scale(name: str, x: Tensor, *shape: int) -> Tensor:
+    """Proper and weak: 95 % of the mass lies between 0.02 and 7."""
+    return pyro.sample(name, LogNormal(x.new_full(shape, -1.0), 1.5).to_event(len(shape)))
+
+
+def _sample_weights(name: str, x: Tensor, fan_in: int, fan_out: int) -> Tensor:
+    return pyro.sample(name, Normal(x.new_zeros(fan_in, fan_out), fan_in**-0.5).to_event(2))

@@ -1,0 +1,1 @@
+"""The scikit-learn estimator, and the steps of its `fit`."""

@@ -1,0 +1,221 @@
+"""`DiCoMRegressor`: arrays in, predictions out."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from pyro.distributions import Normal
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags, check_array, check_random_state, check_scalar, gen_batches
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor, nn
+
+from probdicom.consensus import Prior
+from probdicom.estimator.methods import parse_method
+from probdicom.estimator.predictor import Predictor
+from probdicom.estimator.scaling import Scaling
+from probdicom.estimator.search import Search
+from probdicom.objectives.dicom import check_kappa_csc
+from probdicom.objectives.tempering import TemperedConsensus, check_kappa_div
+from probdicom.training.batches import Batch
+from probdicom.training.scope import resolve_device
+from probdicom.views.base import Augmentation
+
+PAPER_GRID = (0.01, 0.05, 0.1, 0.5, 1.0)
+MIN_LABELS, MIN_VALIDATION_ROWS = 5, 2
+_CHUNK_ROWS = 8192
+
+
+class DiCoMRegressor(RegressorMixin, BaseEstimator):
+    """Semi-supervised regression by the consensus of several views. NaN in `y` marks an unlabelled row.
+
+    Parameters
+    ----------
+    method
+        "dicom-n-M" (M networks), "dicom-b-M" (one backbone, M branches), their Bayesian versions
+        "bayes-n-M" and "bayes-b-M", or "supervised" (one network, labelled rows only). "auto" is the
+        recommended method, now "dicom-n-2"; name a method to keep its results across releases.
+    views
+        Your own modules, one per view, each mapping (rows, inputs) to (rows, targets) in standardised
+        units. They are copied, never changed.
+    augment
+        A function that perturbs a tensor of standardised training rows. None adds the paper's noise.
+    prior
+        The assumption about noise, from `probdicom.consensus`. None is the paper's.
+    kappa_div, kappa_csc
+        The weights of diversity (0 to 1) and consistency (0 or more): a value, or several to choose from.
+    kl_weight
+        The tempering of the Bayesian methods' KL term; 1 is exact Bayes.
+    learning_rate, batch_size, max_epochs, patience
+        A batch has up to `batch_size` labelled rows and as many unlabelled ones; an epoch is one pass over
+        the labelled rows. A run stops after `patience` epochs without a better validation score.
+    validation_fraction
+        The share of the labels held out to stop training, choose κ and fit the spread.
+    random_state, device, verbose
+        The seed; "auto", "cpu", "cuda" or "cuda:N"; and whether to show progress on stderr.
+
+    Attributes
+    ----------
+    kappa_div_, kappa_csc_
+        The chosen weights.
+    search_
+        Arrays with an entry per run: kappa_div, kappa_csc, validation_loss (infinite if the run diverged),
+        best_epoch and last_epoch.
+    """
+
+    def __init__(
+        self,
+        method: str = "auto",
+        *,
+        views: Sequence[nn.Module] | None = None,
+        augment: Augmentation | None = None,
+        prior: Prior | None = None,
+        kappa_div: float | Sequence[float] = PAPER_GRID,
+        kappa_csc: float | Sequence[float] = PAPER_GRID,
+        kl_weight: float = 0.01,
+        learning_rate: float = 1e-3,
+        batch_size: int = 32,
+        max_epochs: int = 2000,
+        patience: int = 250,
+        validation_fraction: float = 0.1,
+        random_state: int | np.random.RandomState | None = None,
+        device: str = "auto",
+        verbose: bool = True,
+    ) -> None:
+        self.method = method
+        self.views = views
+        self.augment = augment
+        self.prior = prior
+        self.kappa_div = kappa_div
+        self.kappa_csc = kappa_csc
+        self.kl_weight = kl_weight
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.random_state = random_state
+        self.device = device
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit to inputs `X` (rows, inputs) and labels `y`, of shape (rows,) or (rows, targets)."""
+        self._check_settings()
+        device = resolve_device(self.device)
+        method = parse_method(self.method, self.views, self.augment)
+        prior = self.prior or Prior()
+        vars(self).pop("_predictor", None)  # a failed fit must not leave an old model behind new column names
+        inputs = validate_data(self, X, dtype=[np.float64, np.float32])
+        targets, labelled = _check_targets(y, len(inputs))
+        self._target_shape = targets.shape[1:]
+        targets = targets.reshape(len(targets), -1)
+
+        # None must not advance NumPy's global generator.
+        random = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
+        training, held_out = self._split(np.flatnonzero(labelled), random)
+        self._scaling = Scaling.of(inputs, targets[training], robust=prior.label_potential is not Normal)
+        semi_supervised = method.n_views > 1 and not labelled.all()
+        grid = self._grid(diversity=method.n_views > 1, consistency=semi_supervised)
+        search = Search(
+            method=method,
+            consensus=TemperedConsensus(prior.view_potential, prior.label_potential),
+            kl_weight=self.kl_weight,
+            learning_rate=self.learning_rate,
+            batch_size=self.batch_size,
+            max_epochs=self.max_epochs,
+            patience=self.patience,
+            seed=int(random.randint(2**31 - 1)),
+            verbose=self.verbose,
+        )
+
+        def batch(rows: np.ndarray, unlabelled: np.ndarray) -> Batch:
+            x, u = self._scaling.inputs(inputs[rows]), self._scaling.inputs(unlabelled)
+            return Batch(x.to(device), self._scaling.targets(targets[rows]).to(device), u.to(device))
+
+        rows = batch(training, inputs[~labelled] if semi_supervised else inputs[:0])
+        validation = batch(held_out, inputs[:0])
+        views, outcome = search.best_views(grid, rows, validation)
+        self._predictor = Predictor.calibrated(views, prior, validation, search.seed, self.verbose)
+        self.kappa_div_, self.kappa_csc_ = grid[outcome.score.argmin()].tolist()
+        self.search_ = {
+            "kappa_div": grid[:, 0].numpy(),
+            "kappa_csc": grid[:, 1].numpy(),
+            "validation_loss": outcome.score.numpy(),
+            "best_epoch": outcome.best_epoch.numpy(),
+            "last_epoch": outcome.last_epoch.numpy(),
+        }
+        return self
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """The consensus for each row and, with `return_std`, the standard deviation of a new label around it."""
+        check_is_fitted(self, "_predictor")
+        inputs = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        chunks = [self._predictor(self._scaling.inputs(inputs[rows])) for rows in gen_batches(len(inputs), _CHUNK_ROWS)]
+        loc, scale = (torch.cat(parts).numpy() * self._scaling.y_scale for parts in zip(*chunks, strict=True))
+        mean = (loc + self._scaling.y_loc).reshape(-1, *self._target_shape)
+        return (mean, scale.reshape(mean.shape)) if return_std else mean
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R² on the labelled rows."""
+        predictions = self.predict(X)
+        targets, labelled = _check_targets(y, len(predictions))
+        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
+        return float(r2_score(targets[labelled], predictions[labelled], sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _check_settings(self) -> None:
+        for name in "batch_size", "max_epochs", "patience":
+            check_scalar(getattr(self, name), name, Integral, min_val=1)
+        for name, limit in ("learning_rate", math.inf), ("kl_weight", math.inf), ("validation_fraction", 1):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 < float(value) < limit):
+                raise ValueError(f"{name} must be a number above 0 and below {limit}; got {value!r}.")
+        if not isinstance(self.prior, Prior | None):
+            raise ValueError(f"prior must be an instance of probdicom.consensus.Prior; got {self.prior!r}.")
+
+    def _split(self, labelled: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        if len(labelled) < MIN_LABELS:
+            raise ValueError(
+                f"Too few labels: y has {len(labelled)} labelled rows (n_samples={len(labelled)}), "
+                f"and fitting needs at least {MIN_LABELS}."
+            )
+        held_out = np.clip(round(self.validation_fraction * len(labelled)), MIN_VALIDATION_ROWS, len(labelled) - 2)
+        shuffled = random.permutation(labelled)
+        return shuffled[held_out:], shuffled[:held_out]
+
+    def _grid(self, *, diversity: bool, consistency: bool) -> Tensor:
+        """Rows (κ_div, κ_csc). A κ that can have no effect is 0, so that no run is trained twice."""
+        axes = []
+        for name, check, acts in (
+            ("kappa_div", check_kappa_div, diversity),
+            ("kappa_csc", check_kappa_csc, consistency),
+        ):
+            values = torch.from_numpy(np.unique(np.asarray(getattr(self, name), dtype=np.float64)))
+            if not len(values):
+                raise ValueError(f"{name} needs at least one value.")
+            check(values)
+            axes.append(values if acts else values.new_zeros(1))
+        return torch.cartesian_prod(*axes)
+
+
+def _check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """`y` as floats, and which of its rows are labelled."""
+    if y is None:
+        raise ValueError("DiCoMRegressor requires y to be passed, but the target y is None.")
+    targets = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
+    if len(targets) != rows:
+        raise ValueError(f"X has {rows} rows but y has {len(targets)}. Mark each unlabelled row with NaN in y.")
+    missing = np.isnan(targets).reshape(rows, -1)
+    partial = np.flatnonzero(missing.any(1) & ~missing.all(1))
+    if len(partial):
+        raise ValueError(f"Row {partial[0]} of y has some targets but not others; a row needs all or none.")
+    return targets, ~missing[:, 0]

@@ -1,0 +1,94 @@
+"""Training a grid of κ, and choosing one on validation rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from probdicom import consensus
+from probdicom.estimator.methods import Method
+from probdicom.objectives.bayesian import BayesianDiCoMObjective
+from probdicom.objectives.dicom import DiCoMObjective
+from probdicom.objectives.tempering import TemperedConsensus
+from probdicom.training.batches import Batch, Batches
+from probdicom.training.runs import keep_runs
+from probdicom.training.scope import seeded
+from probdicom.training.trainer import DivergenceError, Outcome, train
+from probdicom.views.moments import moments
+
+MOMENTUM, WEIGHT_DECAY, MAX_GRAD_NORM = 0.95, 1e-9, 5.0
+_VALIDATION_DRAWS = 4
+_RUNAWAY = 1e3  # a standardised prediction this large has diverged, though it is still finite
+
+
+@dataclass(frozen=True)
+class Search:
+    """Everything that is the same for all runs of a grid."""
+
+    method: Method
+    consensus: TemperedConsensus
+    learning_rate: float
+    batch_size: int
+    max_epochs: int
+    patience: int
+    seed: int
+    kl_weight: float = 1.0
+    verbose: bool = False
+
+    def best_views(self, grid: Tensor, rows: Batch, validation: Batch) -> tuple[nn.Module, Outcome]:
+        """Train a run per row (κ_div, κ_csc) of `grid`; return the best one's views and every outcome."""
+        if self.method.modules is None:
+            views, outcome = self._train(grid, rows, validation, "training")
+            keep_runs(views, outcome.score.argmin()[None])
+            return views, outcome
+
+        # Users' modules have no run axis, so they take the settings in turn.
+        best, outcomes = None, []
+        for index, kappas in enumerate(grid.split(1), start=1):
+            try:
+                views, outcome = self._train(kappas, rows, validation, f"training {index}/{len(grid)}")
+            except DivergenceError as error:
+                if best is None and index == len(grid):
+                    raise
+                outcome = error.outcome
+            else:
+                if all(outcome.score < earlier.score for earlier in outcomes):
+                    best = views
+            outcomes.append(outcome)
+        assert best is not None
+        return best, Outcome(*map(torch.cat, zip(*outcomes, strict=True)))
+
+    def _train(self, grid: Tensor, rows: Batch, validation: Batch, label: str) -> tuple[nn.Module, Outcome]:
+        device = rows.x.device
+        with seeded(self.seed, device):
+            with torch.device("cpu"):  # the same start on every device
+                views = self.method.build(rows.x.shape[1], rows.y.shape[1], len(grid))
+            dicom = DiCoMObjective(views, grid[:, 0].clone(), grid[:, 1].clone(), self.consensus)
+            objective = BayesianDiCoMObjective(dicom, len(rows.x), self.kl_weight) if self.method.bayesian else dicom
+            objective.to(device, rows.x.dtype)
+            outcome = train(
+                objective,
+                Batches(rows, self.batch_size),
+                lambda: self._score(dicom, validation),
+                self._optimizer(objective.parameters()),
+                runs=len(grid),
+                max_epochs=self.max_epochs,
+                patience=self.patience,
+                max_grad_norm=MAX_GRAD_NORM,
+                progress=label if self.verbose else None,
+            )
+        return views, outcome
+
+    def _optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        if self.method.bayesian:  # under the paper's SGD, the guide's scales would never leave their start
+            return torch.optim.Adam(parameters, self.learning_rate, fused=True)
+        return torch.optim.SGD(parameters, self.learning_rate, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True)
+
+    def _score(self, objective: DiCoMObjective, validation: Batch) -> Tensor:
+        """Each run's −log p(y | f) at the fixed scales: for Gaussian potentials, its squared error."""
+        with seeded(self.seed, validation.x.device):  # the same draws each epoch, so luck cannot win
+            views, _ = moments(lambda: objective.views(validation.x), _VALIDATION_DRAWS if self.method.bayesian else 1)
+        predictive = consensus.predictive(views, objective.scales, objective.y_scale, **self.consensus.potentials)
+        loss = -predictive.log_prob(validation.y).mean((1, 2))
+        return loss.masked_fill(predictive.mean.abs().amax((1, 2)) > _RUNAWAY, torch.inf)

@@ -1,0 +1,1 @@
+"""One trainer for every objective, with independent runs as a tensor axis."""

@@ -1,0 +1,38 @@
+"""Minibatches of labelled and unlabelled rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    x: Tensor  # (labelled rows, ...)
+    y: Tensor  # (labelled rows, ...)
+    unlabelled: Tensor  # (unlabelled rows, ...), possibly with no rows
+
+
+@dataclass
+class Batches:
+    """An epoch is one shuffled pass over the labelled rows, in batches of nearly equal size.
+
+    Each batch also draws `size` unlabelled rows with replacement, so a step costs the same however
+    many there are. Indices are drawn on the CPU, so that every device sees the same batches.
+    """
+
+    rows: Batch
+    size: int
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows.x) / self.size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        x, y, unlabelled = self.rows
+        order = torch.randperm(len(x), device="cpu").to(x.device)
+        shape = (len(self), self.size if len(unlabelled) else 0)
+        draws = torch.randint(max(len(unlabelled), 1), shape, device="cpu").to(x.device)
+        for labelled, drawn in zip(order.tensor_split(len(self)), draws, strict=True):
+            yield Batch(x[labelled], y[labelled], unlabelled[drawn])

@@ -1,0 +1,129 @@
+"""The training loop. It knows no model: only a module that maps a batch to one loss per run."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from tqdm.auto import tqdm
+
+from probdicom.training.runs import clip_gradients, keep_runs, replace_state
+from probdicom.training.scope import isolated_pyro
+
+
+class Outcome(NamedTuple):
+    """Each run's best score (infinite if it diverged), the epoch of that score, and its last epoch."""
+
+    score: Tensor
+    best_epoch: Tensor
+    last_epoch: Tensor
+
+
+class DivergenceError(RuntimeError):
+    """Every run's loss or score stopped being finite."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return (
+            f"Training diverged: by epoch {self.outcome.last_epoch.max()}, every run had blown up. "
+            "Lower the learning rate, and check that the networks and the augmentation give finite values."
+        )
+
+
+def train(
+    objective: nn.Module,
+    batches: Iterable[Any],
+    score: Callable[[], Tensor] | None,
+    optimizer: Optimizer,
+    *,
+    max_epochs: int,
+    runs: int = 1,
+    patience: int | None = None,
+    max_grad_norm: float | None = None,
+    scheduler: LRScheduler | None = None,
+    progress: str | None = None,
+) -> Outcome:
+    """Minimise `objective(batch)`, of shape (runs,), and leave each run at its best weights.
+
+    `batches` is iterated once per epoch, and `scheduler` advanced once per batch. `score()` gives each
+    run's validation score after an epoch, lower being better; without it the last weights are kept.
+    A run that has not improved for `patience` epochs, or that diverges, leaves the batch: `objective`
+    and `score` see only the runs still training. `progress` labels the progress bar; None hides it.
+    """
+    outcome = Outcome(
+        torch.full((runs,), torch.inf, device="cpu"), *torch.zeros(2, runs, dtype=torch.long, device="cpu")
+    )
+    best_state = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
+    active = torch.arange(runs, device="cpu")
+
+    with (
+        isolated_pyro(),
+        tqdm(total=max_epochs, desc=progress, unit="epoch", disable=progress is None, leave=False) as bar,
+    ):
+        for epoch in range(1, max_epochs + 1):
+            objective.train()
+            losses = _train_epoch(objective, batches, optimizer, scheduler, max_grad_norm)
+            objective.eval()
+            with torch.no_grad():
+                scores = losses if score is None else score().to(losses)
+
+            finite = losses.isfinite() & scores.isfinite()
+            improved = finite if score is None else finite & (scores < outcome.score[active])
+            outcome.score[active[improved]] = scores[improved]
+            outcome.score[active[~finite]] = torch.inf
+            outcome.best_epoch[active[improved]] = epoch
+            outcome.last_epoch[active] = epoch
+            if improved.any():
+                for name, tensor in objective.state_dict().items():
+                    if runs == 1:
+                        best_state[name].copy_(tensor)
+                    else:
+                        best_state[name][active[improved]] = tensor[improved]
+
+            going_on = finite & (epoch - outcome.best_epoch[active] < (patience or max_epochs))
+            if not going_on.any():
+                break
+            if not going_on.all():
+                keep_runs(objective, going_on, optimizer)
+                active = active[going_on]
+            bar.set_postfix(runs=len(active), best=float(outcome.score.min()), refresh=False)
+            bar.update()
+
+    if outcome.score.isinf().all():
+        raise DivergenceError(outcome)
+    optimizer.zero_grad()
+    if runs == 1:
+        objective.load_state_dict(best_state)
+    else:
+        replace_state(objective, lambda name, _: best_state[name])
+    return outcome
+
+
+def _train_epoch(
+    objective: nn.Module,
+    batches: Iterable[Any],
+    optimizer: Optimizer,
+    scheduler: LRScheduler | None,
+    max_grad_norm: float | None,
+) -> Tensor:
+    """One pass over `batches`; returns each run's mean loss, on the CPU."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    history = []
+    for batch in batches:
+        losses = objective(batch)
+        optimizer.zero_grad()
+        losses.sum().backward()  # runs share no weights, so each gets the gradient of its own loss
+        if max_grad_norm is not None:
+            clip_gradients(parameters, len(losses), max_grad_norm)
+        optimizer.step()
+        if scheduler is not None:
+            scheduler.step()
+        history.append(losses.detach())
+    if not history:
+        raise ValueError("An epoch had no batches. Pass something that can be iterated again, not a generator.")
+    return torch.stack(history).mean(0).float().cpu()

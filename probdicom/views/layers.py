@@ -1,0 +1,41 @@
+"""Many linear layers as one batched matrix product."""
+
+from itertools import pairwise
+
+import torch
+from pyro.nn import PyroModule
+from torch import Tensor, nn
+
+_NARROW = 8  # with fewer outputs than a SIMD register holds, the transposed product is twice as fast
+
+
+class StackedLinear(nn.Module):
+    """runs × members linear layers, initialised like `nn.Linear`.
+
+    Members start apart and runs start alike, so that runs differ by their settings alone.
+    Shapes: (runs or 1, members or 1, rows, inputs) -> (runs, members, rows, outputs).
+    """
+
+    def __init__(self, runs: int, members: int, in_features: int, out_features: int, relu: bool = False) -> None:
+        super().__init__()
+        self.in_features, self.relu = in_features, relu
+        bound = in_features**-0.5
+        weight = torch.empty(members, in_features, out_features).uniform_(-bound, bound)
+        bias = torch.empty(members, 1, out_features).uniform_(-bound, bound)
+        self.weight = nn.Parameter(weight.repeat(runs, 1, 1, 1))
+        self.bias = nn.Parameter(bias.repeat(runs, 1, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight, self.bias
+        stack = weight.shape[:2]
+        x, weight, bias = x.expand(*stack, -1, -1).flatten(0, 1), weight.flatten(0, 1), bias.flatten(0, 1)
+        if weight.shape[-1] < _NARROW:
+            out = torch.baddbmm(bias.mT, weight.mT, x.mT).mT
+        else:
+            out = torch.baddbmm(bias, x, weight)
+        return (out.relu_() if self.relu else out).unflatten(0, stack)  # in place, before it becomes a view
+
+
+def stacked_mlp(runs: int, members: int, *widths: int) -> nn.Sequential:
+    """Stacked layers between consecutive `widths`, each followed by a ReLU."""
+    return PyroModule[nn.Sequential](*(StackedLinear(runs, members, *shape, relu=True) for shape in pairwise(widths)))

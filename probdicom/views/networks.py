@@ -1,0 +1,76 @@
+"""The paper's two architectures, and views made of a user's own modules."""
+
+from collections.abc import Sequence
+
+import torch
+from pyro.nn import PyroModule
+from torch import Tensor, nn
+
+from probdicom.views.base import Augmentation, GaussianNoise, Views
+from probdicom.views.layers import StackedLinear, stacked_mlp
+
+BODY_WIDTHS = (100, 50, 50)
+HEAD_WIDTH = 2
+NETWORK_NOISE = GaussianNoise(0.05)
+BRANCH_NOISE = GaussianNoise(0.01)
+
+
+class MultiNetwork(Views):
+    """DiCoM-N: M networks, each reading its own augmentation of the row."""
+
+    def __init__(
+        self, inputs: int, outputs: int, n_views: int, runs: int = 1, augment: Augmentation | None = None
+    ) -> None:
+        super().__init__(n_views, NETWORK_NOISE if augment is None else augment)
+        self.body = stacked_mlp(runs, n_views, inputs, *BODY_WIDTHS)
+        self.head = _head(runs, n_views, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        copies = torch.stack([self.augmented(x) for _ in range(self.n_views)])  # (M, rows, inputs)
+        return self.head(self.body(copies)).movedim(1, -1)
+
+
+class MultiBranch(Views):
+    """DiCoM-B: one backbone on the augmented row, and M branches that each add noise to its features."""
+
+    def __init__(
+        self, inputs: int, outputs: int, n_views: int, runs: int = 1, augment: Augmentation | None = None
+    ) -> None:
+        super().__init__(n_views, BRANCH_NOISE if augment is None else augment)
+        self.body = stacked_mlp(runs, 1, inputs, *BODY_WIDTHS)
+        self.head = _head(runs, n_views, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.body(self.augmented(x))  # (runs, 1, rows, units)
+        if self.training:
+            features = features + BRANCH_NOISE(features.new_zeros(self.n_views, *features.shape[2:]))
+        return self.head(features).movedim(1, -1)
+
+
+class ModuleViews(Views):
+    """One view per module, alike or not, as a single run. Each maps (rows, inputs) to (rows, outputs)."""
+
+    def __init__(self, modules: Sequence[nn.Module], outputs: int, augment: Augmentation | None = None) -> None:
+        super().__init__(len(modules), NETWORK_NOISE if augment is None else augment)
+        self.outputs = outputs
+        self.members = nn.ModuleList(modules)
+
+    def forward(self, x: Tensor) -> Tensor:
+        views = []
+        for index, member in enumerate(self.members):
+            view = member(self.augmented(x))
+            if view.shape[:1] != x.shape[:1] or view.shape[1:].numel() != self.outputs:
+                raise ValueError(
+                    f"views[{index}] returned shape {tuple(view.shape)} for {len(x)} rows; "
+                    f"the labels need ({len(x)}, {self.outputs})."
+                )
+            views.append(view.reshape(len(x), self.outputs))
+        return torch.stack(views, -1)[None]
+
+
+def _head(runs: int, n_views: int, outputs: int) -> nn.Sequential:
+    # No ReLU after the two units: once both die, the view is a constant for good.
+    width = max(HEAD_WIDTH, outputs)
+    return PyroModule[nn.Sequential](
+        StackedLinear(runs, n_views, BODY_WIDTHS[-1], width), StackedLinear(runs, n_views, width, outputs)
+    )
