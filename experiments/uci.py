@@ -7,7 +7,7 @@ Finished cells are kept in --out, so an interrupted study goes on where it stopp
 import argparse
 import sys
 import time
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +17,10 @@ import pandas as pd
 import study
 import uci_report
 from scipy.stats import norm
-from sklearn.datasets import load_diabetes
+from uci_data import BUNDLED, available, load_split
 
 from probdicom import DiCoMRegressor
-from probdicom.datasets import UCI_TASKS, DataUnavailableError, Split, load_uci, split
+from probdicom.datasets import UCI_TASKS, DataUnavailableError
 from probdicom.estimator.methods import parse_method
 from probdicom.estimator.regressor import MIN_LABELS, PAPER_GRID
 
@@ -43,7 +43,6 @@ PROTOCOLS = {
         dict(kappa_div=PAPER_GRID, kappa_csc=PAPER_GRID, max_epochs=2000, patience=250, learning_rate=1e-3),
     ),
 }
-BUNDLED = "diabetes"  # 442 rows, so it has 100 test rows and, by default, 100 labels
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -69,29 +68,6 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         "--labels", nargs="+", type=study.at_least(MIN_LABELS), metavar="N", help="label budgets (default: 300)"
     )
     return parser.parse_args(argv)
-
-
-@cache
-def load(dataset: str) -> tuple[np.ndarray, np.ndarray]:
-    return load_diabetes(return_X_y=True) if dataset == BUNDLED else load_uci(dataset)
-
-
-def load_split(dataset: str, labels: int, seed: int) -> Split:
-    return split(*load(dataset), labels=labels, seed=seed, test_rows=100 if dataset == BUNDLED else 1000)
-
-
-def available(datasets: tuple[str, ...]) -> list[str]:
-    """Those of the default data sets that can be had; failing all, the bundled one."""
-    found = []
-    for dataset in datasets:
-        try:
-            load(dataset)
-            found.append(dataset)
-        except DataUnavailableError as error:
-            print(f"Skipping {dataset}. {error}\n", file=sys.stderr)
-    if not found:
-        print(f"No UCI data on disk and none could be downloaded: running on scikit-learn's {BUNDLED} data instead.")
-    return found or [BUNDLED]
 
 
 def run_cell(dataset: str, method: str, labels: int, seed: int, **settings: Any) -> dict[str, Any]:

@@ -86,5 +86,5 @@ def _plates(views: Tensor, name: str = "axis") -> Iterator[None]:
     with ExitStack() as stack:
         for dim, size in enumerate(views.shape[:-1], start=1 - views.ndim):
             if size > 1:  # a single entry needs no plate, and each plate costs as much as a site
-                stack.enter_context(pyro.plate(f"{name}{dim}", size, dim=dim, device=views.device))
+                stack.enter_context(pyro.plate(f"{name}{dim}", size, dim=dim, device=str(views.device)))
         yield

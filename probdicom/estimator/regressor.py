@@ -109,7 +109,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         device = resolve_device(self.device)
         method = parse_method(self.method, self.views, self.augment)
         prior = self.prior or Prior()
-        vars(self).pop("_predictor", None)  # a failed fit must not leave an old model behind new column names
+        self.__dict__.pop("_predictor", None)  # a failed fit must not leave an old model behind new column names
         inputs = validate_data(self, X, dtype=[np.float64, np.float32])
         targets, labelled = _check_targets(y, len(inputs))
         self._target_shape = targets.shape[1:]

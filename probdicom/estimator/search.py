@@ -44,7 +44,8 @@ class Search:
             return views, outcome
 
         # Users' modules have no run axis, so they take the settings in turn.
-        best, outcomes = None, []
+        best = None
+        outcomes: list[Outcome] = []
         for index, kappas in enumerate(grid.split(1), start=1):
             try:
                 views, outcome = self._train(kappas, rows, validation, f"training {index}/{len(grid)}")

@@ -1,9 +1,12 @@
 """Training Bayesian views under the consensus model."""
 
+from typing import cast
+
 from torch import Tensor, nn
 
 from probdicom.objectives.dicom import DiCoMObjective
 from probdicom.training.batches import Batch
+from probdicom.views.bayesian import BayesianNetwork
 
 
 class BayesianDiCoMObjective(nn.Module):
@@ -18,4 +21,4 @@ class BayesianDiCoMObjective(nn.Module):
         self.labelled_rows, self.kl_weight = labelled_rows, kl_weight
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.dicom(batch) + self.dicom.views.kl() * (self.kl_weight / self.labelled_rows)
+        return self.dicom(batch) + cast(BayesianNetwork, self.dicom.views).kl() * (self.kl_weight / self.labelled_rows)

@@ -22,7 +22,7 @@ def run_losses(model: Callable[..., Any], guide: Callable[..., Any], *args: Any)
     return _log_density(guide_tracer.trace) - _log_density(model_trace)
 
 
-def _log_density(trace: poutine.Trace) -> Any:
+def _log_density(trace: Any) -> Any:
     sites = (site for site in trace.nodes.values() if site["type"] == "sample" and not site_is_subsample(site))
     terms = (site["fn"].log_prob(site["value"]) * site["scale"] for site in sites)
     return sum(term.reshape(len(term), -1).sum(1) for term in terms)

@@ -1,6 +1,7 @@
 """Many linear layers as one batched matrix product."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from pyro.nn import PyroModule
@@ -26,9 +27,8 @@ class StackedLinear(nn.Module):
         self.bias = nn.Parameter(bias.repeat(runs, 1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
-        stack = weight.shape[:2]
-        x, weight, bias = x.expand(*stack, -1, -1).flatten(0, 1), weight.flatten(0, 1), bias.flatten(0, 1)
+        stack = self.bias.shape[:2]
+        x, weight, bias = x.expand(*stack, -1, -1).flatten(0, 1), self.weight.flatten(0, 1), self.bias.flatten(0, 1)
         if weight.shape[-1] < _NARROW:
             out = torch.baddbmm(bias.mT, weight.mT, x.mT).mT
         else:
@@ -36,6 +36,7 @@ class StackedLinear(nn.Module):
         return (out.relu_() if self.relu else out).unflatten(0, stack)  # in place, before it becomes a view
 
 
-def stacked_mlp(runs: int, members: int, *widths: int) -> nn.Sequential:
-    """Stacked layers between consecutive `widths`, each followed by a ReLU."""
-    return PyroModule[nn.Sequential](*(StackedLinear(runs, members, *shape, relu=True) for shape in pairwise(widths)))
+def stacked_mlp(runs: int, members: int, *widths: int, relu: bool) -> nn.Sequential:
+    """Stacked layers between consecutive `widths`, each followed by a ReLU or not."""
+    sequential: Any = PyroModule[nn.Sequential]
+    return sequential(*(StackedLinear(runs, members, *shape, relu=relu) for shape in pairwise(widths)))

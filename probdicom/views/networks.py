@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import torch
-from pyro.nn import PyroModule
 from torch import Tensor, nn
 
 from probdicom.views.base import Augmentation, GaussianNoise, Views
-from probdicom.views.layers import StackedLinear, stacked_mlp
+from probdicom.views.layers import stacked_mlp
 
 BODY_WIDTHS = (100, 50, 50)
 HEAD_WIDTH = 2
@@ -22,7 +21,7 @@ class MultiNetwork(Views):
         self, inputs: int, outputs: int, n_views: int, runs: int = 1, augment: Augmentation | None = None
     ) -> None:
         super().__init__(n_views, NETWORK_NOISE if augment is None else augment)
-        self.body = stacked_mlp(runs, n_views, inputs, *BODY_WIDTHS)
+        self.body = stacked_mlp(runs, n_views, inputs, *BODY_WIDTHS, relu=True)
         self.head = _head(runs, n_views, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -37,7 +36,7 @@ class MultiBranch(Views):
         self, inputs: int, outputs: int, n_views: int, runs: int = 1, augment: Augmentation | None = None
     ) -> None:
         super().__init__(n_views, BRANCH_NOISE if augment is None else augment)
-        self.body = stacked_mlp(runs, 1, inputs, *BODY_WIDTHS)
+        self.body = stacked_mlp(runs, 1, inputs, *BODY_WIDTHS, relu=True)
         self.head = _head(runs, n_views, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -70,7 +69,4 @@ class ModuleViews(Views):
 
 def _head(runs: int, n_views: int, outputs: int) -> nn.Sequential:
     # No ReLU after the two units: once both die, the view is a constant for good.
-    width = max(HEAD_WIDTH, outputs)
-    return PyroModule[nn.Sequential](
-        StackedLinear(runs, n_views, BODY_WIDTHS[-1], width), StackedLinear(runs, n_views, width, outputs)
-    )
+    return stacked_mlp(runs, n_views, BODY_WIDTHS[-1], max(HEAD_WIDTH, outputs), outputs, relu=False)
