@@ -34,7 +34,7 @@ class Protocol(NamedTuple):
 PROTOCOLS = {
     "quick": Protocol(
         UCI_TASKS[:5],
-        (20, 40),
+        (20, 40, 60),
         dict(kappa_div=(0.1, 1.0), kappa_csc=(0.1, 1.0), max_epochs=200, patience=60, learning_rate=3e-3),
     ),
     "paper": Protocol(

@@ -77,14 +77,14 @@ def label_given_views(
     views: Tensor, scales: Tensor | float, y: Tensor, y_scale: Tensor | float = 0.0, **potentials: Potential
 ) -> None:
     """p(y | f) alone, which asks the consensus to be right and not the views to agree."""
-    with _plates(views, "label_axis"):
+    with _plates(views):
         pyro.sample("y", predictive(views, scales, y_scale, **potentials), obs=y)
 
 
 @contextmanager
-def _plates(views: Tensor, name: str = "axis") -> Iterator[None]:
+def _plates(views: Tensor) -> Iterator[None]:
     with ExitStack() as stack:
         for dim, size in enumerate(views.shape[:-1], start=1 - views.ndim):
-            if size > 1:  # a single entry needs no plate, and each plate costs as much as a site
-                stack.enter_context(pyro.plate(f"{name}{dim}", size, dim=dim, device=str(views.device)))
+            if size > 1:  # a single entry needs no plate, and every plate slows every site
+                stack.enter_context(pyro.plate(f"axis{dim}", dim=dim))
         yield

@@ -1,5 +1,6 @@
 """Trained views and fitted scales, which together predict a label and its spread."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -48,7 +49,8 @@ class Predictor:
         parts = predictor._parts(x)
         factors = torch.logspace(-3, 2, 251, dtype=y.dtype, device="cpu")
         log_density = torch.stack([predictor._label(*parts, factor).log_prob(y).mean(0) for factor in factors])
-        return replace(predictor, spread=factors[log_density.argmax(0)])
+        # A scale known from only n residuals makes the label Student-t, with n / (n − 2) times the variance.
+        return replace(predictor, spread=factors[log_density.argmax(0)] * math.sqrt(len(y) / (len(y) - 2)))
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """A new label's mean and standard deviation. Shapes: (rows, inputs) -> (rows, outputs), twice."""

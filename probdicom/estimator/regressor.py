@@ -27,7 +27,7 @@ from probdicom.training.scope import resolve_device
 from probdicom.views.base import Augmentation
 
 PAPER_GRID = (0.01, 0.05, 0.1, 0.5, 1.0)
-MIN_LABELS, MIN_VALIDATION_ROWS = 5, 2
+MIN_LABELS, MIN_VALIDATION_ROWS = 5, 3
 _CHUNK_ROWS = 8192
 
 

@@ -14,7 +14,7 @@ class StackedLinear(nn.Module):
     """runs × members linear layers, initialised like `nn.Linear`.
 
     Members start apart and runs start alike, so that runs differ by their settings alone.
-    Shapes: (runs or 1, members or 1, rows, inputs) -> (runs, members, rows, outputs).
+    Shapes: (runs · members, rows, inputs) -> (runs · members, rows, outputs).
     """
 
     def __init__(self, runs: int, members: int, in_features: int, out_features: int, relu: bool = False) -> None:
@@ -27,16 +27,29 @@ class StackedLinear(nn.Module):
         self.bias = nn.Parameter(bias.repeat(runs, 1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        stack = self.bias.shape[:2]
-        x, weight, bias = x.expand(*stack, -1, -1).flatten(0, 1), self.weight.flatten(0, 1), self.bias.flatten(0, 1)
+        weight, bias = self.weight.flatten(0, 1), self.bias.flatten(0, 1)
         if weight.shape[-1] < _NARROW:
             out = torch.baddbmm(bias.mT, weight.mT, x.mT).mT
         else:
             out = torch.baddbmm(bias, x, weight)
-        return (out.relu_() if self.relu else out).unflatten(0, stack)  # in place, before it becomes a view
+        return out.relu_() if self.relu else out
 
 
-def stacked_mlp(runs: int, members: int, *widths: int, relu: bool) -> nn.Sequential:
-    """Stacked layers between consecutive `widths`, each followed by a ReLU or not."""
-    sequential: Any = PyroModule[nn.Sequential]
-    return sequential(*(StackedLinear(runs, members, *shape, relu=relu) for shape in pairwise(widths)))
+class StackedMLP(PyroModule):
+    """Stacked layers between consecutive `widths`, each followed by a ReLU or none.
+
+    Shapes: (runs or 1, members or 1, rows, inputs) -> (runs, members, rows, outputs).
+    """
+
+    def __init__(self, runs: int, members: int, *widths: int, relu: bool) -> None:
+        super().__init__()
+        for index, shape in enumerate(pairwise(widths)):
+            self.add_module(str(index), StackedLinear(runs, members, *shape, relu=relu))
+
+    def forward(self, x: Tensor) -> Tensor:
+        layers: list[Any] = list(self.children())
+        stack = layers[0].bias.shape[:2]
+        x = x.expand(*stack, -1, -1).flatten(0, 1)
+        for layer in layers:
+            x = layer(x)
+        return x.unflatten(0, stack)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from probdicom.views.base import Augmentation, GaussianNoise, Views
-from probdicom.views.layers import stacked_mlp
+from probdicom.views.layers import StackedMLP
 
 BODY_WIDTHS = (100, 50, 50)
 HEAD_WIDTH = 2
@@ -21,7 +21,7 @@ class MultiNetwork(Views):
         self, inputs: int, outputs: int, n_views: int, runs: int = 1, augment: Augmentation | None = None
     ) -> None:
         super().__init__(n_views, NETWORK_NOISE if augment is None else augment)
-        self.body = stacked_mlp(runs, n_views, inputs, *BODY_WIDTHS, relu=True)
+        self.body = StackedMLP(runs, n_views, inputs, *BODY_WIDTHS, relu=True)
         self.head = _head(runs, n_views, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ class MultiBranch(Views):
         self, inputs: int, outputs: int, n_views: int, runs: int = 1, augment: Augmentation | None = None
     ) -> None:
         super().__init__(n_views, BRANCH_NOISE if augment is None else augment)
-        self.body = stacked_mlp(runs, 1, inputs, *BODY_WIDTHS, relu=True)
+        self.body = StackedMLP(runs, 1, inputs, *BODY_WIDTHS, relu=True)
         self.head = _head(runs, n_views, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -67,6 +67,6 @@ class ModuleViews(Views):
         return torch.stack(views, -1)[None]
 
 
-def _head(runs: int, n_views: int, outputs: int) -> nn.Sequential:
+def _head(runs: int, n_views: int, outputs: int) -> StackedMLP:
     # No ReLU after the two units: once both die, the view is a constant for good.
-    return stacked_mlp(runs, n_views, BODY_WIDTHS[-1], max(HEAD_WIDTH, outputs), outputs, relu=False)
+    return StackedMLP(runs, n_views, BODY_WIDTHS[-1], max(HEAD_WIDTH, outputs), outputs, relu=False)
