@@ -68,7 +68,9 @@ def guide(
 def collapsed(views: Tensor, scales: Tensor | float, y: Tensor | None = None, y_scale: Tensor | float = 0.0) -> None:
     """The collapsed form: `model` with Gaussian potentials and `f_c` integrated out. It needs no guide."""
     with _plates(views):
-        pyro.factor("views", log_marginal(views, scales))
+        log_density = log_marginal(views, scales)
+        with views.device:  # or `factor` would move its argument to the default device
+            pyro.factor("views", log_density)
         if y is not None:
             pyro.sample("y", predictive(views, scales, y_scale), obs=y)
 

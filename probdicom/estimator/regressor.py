@@ -153,12 +153,18 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The consensus for each row and, with `return_std`, the standard deviation of a new label around it."""
-        check_is_fitted(self, "_predictor")
-        inputs = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        inputs = self._check_new_rows(X)
         chunks = [self._predictor(self._scaling.inputs(inputs[rows])) for rows in gen_batches(len(inputs), _CHUNK_ROWS)]
         loc, scale = (torch.cat(parts).numpy() * self._scaling.y_scale for parts in zip(*chunks, strict=True))
         mean = (loc + self._scaling.y_loc).reshape(-1, *self._target_shape)
         return (mean, scale.reshape(mean.shape)) if return_std else mean
+
+    def noise_scales(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The fitted σ_m of the views, (rows, [targets,] M), and σ_y of the label, (rows, [targets]), in y's units."""
+        inputs = self._check_new_rows(X)
+        scales, y_scale = self._predictor.prior.scales(self._scaling.inputs(inputs))
+        units = (self._predictor.spread.numpy() * self._scaling.y_scale).reshape(self._target_shape)
+        return np.moveaxis(np.multiply.outer(scales.numpy(), units), 1, -1), np.multiply.outer(y_scale.numpy(), units)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² on the labelled rows."""
@@ -181,6 +187,10 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
                 raise ValueError(f"{name} must be a number above 0 and below {limit}; got {value!r}.")
         if not isinstance(self.prior, Prior | None):
             raise ValueError(f"prior must be an instance of probdicom.consensus.Prior; got {self.prior!r}.")
+
+    def _check_new_rows(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self, "_predictor")
+        return validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
 
     def _split(self, labelled: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
         if len(labelled) < MIN_LABELS:

@@ -62,7 +62,7 @@ class Search:
 
     def _train(self, grid: Tensor, rows: Batch, validation: Batch, label: str) -> tuple[nn.Module, Outcome]:
         device = rows.x.device
-        with seeded(self.seed, device):
+        with seeded(self.seed, device), torch.enable_grad():
             with torch.device("cpu"):  # the same start on every device
                 views = self.method.build(rows.x.shape[1], rows.y.shape[1], len(grid))
             dicom = DiCoMObjective(views, grid[:, 0].clone(), grid[:, 1].clone(), self.consensus)

@@ -73,7 +73,7 @@ def fit_prior(
         raise ValueError("views, x and y must be finite, apart from NaN in y for an unlabelled row.")
     check_kappa_div(torch.tensor([kappa_div], device="cpu"))
 
-    with seeded(seed, views.device), isolated_pyro():
+    with seeded(seed, views.device), isolated_pyro(), torch.enable_grad():
         if not poutine.trace(prior.scales).get_trace(x, views.shape[1]).stochastic_nodes:
             return FittedPrior(prior, views.shape[1], {})
         objective = ScaleObjective(prior, views.detach(), y.to(views), x, kappa_div)

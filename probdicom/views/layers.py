@@ -48,7 +48,7 @@ class StackedMLP(PyroModule):
 
     def forward(self, x: Tensor) -> Tensor:
         layers: list[Any] = list(self.children())
-        stack = layers[0].bias.shape[:2]
+        stack = layers[0].weight.shape[:2]
         x = x.expand(*stack, -1, -1).flatten(0, 1)
         for layer in layers:
             x = layer(x)

@@ -1,0 +1,73 @@
+"""Asymmetric views.
+
+Assumption: the views are not equally good. Each has a scale σ_m of its own, under a log-normal prior,
+and the consensus weights it by 1 / σ_m². The paper's model averages them.
+
+To try an assumption of your own, copy this file and replace `Asymmetric` (see docs/priors.md).
+"""
+
+import numpy as np
+import torch
+from comparison import compare, errors, parse_arguments
+from matplotlib.figure import Figure
+from torch import nn
+
+from probdicom import DiCoMRegressor, fit_prior
+from probdicom.consensus import Asymmetric
+
+TRUE_SCALES = torch.tensor([0.1, 0.3, 1.0])
+TITLES = ("paper's model: the plain mean", "asymmetric: weighted by precision")
+
+
+def known_scales(seed: int, figure: Figure) -> dict[str, float]:
+    """Three views with scales 0.1, 0.3 and 1; 1,000 labelled rows, 2,000 unlabelled, 2,000 to test."""
+    torch.manual_seed(seed)
+    f_c = torch.randn(5000)
+    views = f_c[:, None] + TRUE_SCALES * torch.randn(5000, 3)
+    y = f_c + 0.05 * torch.randn(5000)
+    y[1000:] = torch.nan
+
+    fitted = fit_prior(Asymmetric(), views[:3000], y[:3000], seed=seed)
+    truth, average, consensus = f_c[3000:], views[3000:].mean(-1), fitted.posterior(views[3000:]).mean
+
+    for axes, estimate, title in zip(figure.subplots(1, 2, sharey=True), (average, consensus), TITLES, strict=True):
+        axes.scatter(truth, estimate - truth, s=3)
+        axes.set(title=title, xlabel="true f_c", ylabel="error")
+    scales = zip(TRUE_SCALES, fitted.values["scales"].tolist(), strict=True)
+    return errors(truth, average, consensus) | {f"scale, truly {true:.1f}": found for true, found in scales}
+
+
+def trained_networks(seed: int, figure: Figure) -> dict[str, float]:
+    """A linear view and a network, trained apart (κ = 0) on a curve with 300 labels of noise 0.2."""
+    torch.manual_seed(seed)
+    random = np.random.default_rng(seed)
+    X = random.uniform(-2, 2, (2300, 1))
+    truth = np.sin(2.5 * X[:, 0])
+    y = truth + random.normal(0, 0.2, 2300)
+    views = [nn.Linear(1, 1), nn.Sequential(nn.Linear(1, 64), nn.Tanh(), nn.Linear(64, 1))]
+
+    paper = DiCoMRegressor(
+        views=views, kappa_div=0, kappa_csc=0, learning_rate=0.01, max_epochs=200, random_state=seed, verbose=False
+    )
+    average = paper.fit(X[:300], y[:300]).predict(X[300:])
+    model = paper.set_params(prior=Asymmetric()).fit(X[:300], y[:300])
+    consensus, std = model.predict(X[300:], return_std=True)
+
+    axes = figure.add_subplot(xlabel="x", ylabel="y")
+    order = X[300:, 0].argsort()
+    axes.scatter(X[:300], y[:300], s=4, c="0.6", label="labels")
+    axes.plot(X[300:][order], np.c_[average, consensus][order], label=TITLES)
+    axes.legend()
+    scales, y_scale = model.noise_scales(X[:1])
+    return errors(truth[300:], average, consensus) | {
+        "scale, linear view": scales[0, 0],
+        "scale, network": scales[0, 1],
+        "scale, label": y_scale[0],
+        "90 % interval covers": np.mean(np.abs(y[300:] - consensus) < 1.645 * std),
+    }
+
+
+if __name__ == "__main__":
+    args = parse_arguments(__doc__)
+    compare("asymmetric", known_scales, args)
+    compare("asymmetric_networks", trained_networks, args)

@@ -1,0 +1,64 @@
+"""Heavy-tailed views and labels.
+
+Assumption: now and then a reading is grossly wrong. Student-t potentials discount a reading that lies far
+from the rest, where the paper's Gaussian ones are dragged along by it.
+
+To try an assumption of your own, copy this file and replace `HeavyTailed` (see docs/priors.md).
+"""
+
+import numpy as np
+import torch
+from comparison import compare, errors, parse_arguments
+from matplotlib.figure import Figure
+from pyro.distributions import Normal
+
+from probdicom import DiCoMRegressor, fit_prior
+from probdicom.consensus import HeavyTailed
+
+NAMES = ("paper's model", "Student-t")
+
+
+def wild_view(seed: int, figure: Figure) -> dict[str, float]:
+    """One of three views is grossly wrong on 10 % of rows; 100 labelled rows, 400 unlabelled, 2,000 to test."""
+    torch.manual_seed(seed)
+    f_c = torch.randn(2500)
+    views = f_c[:, None] + 0.1 * torch.randn(2500, 3)
+    views[:, 0] += 5 * torch.randn(2500) * (torch.rand(2500) < 0.1)
+    y = f_c + 0.1 * torch.randn(2500)
+    y[100:] = torch.nan
+
+    fitted = fit_prior(HeavyTailed(), views[:500], y[:500], seed=seed)
+    truth, average, consensus = f_c[500:], views[500:].mean(-1), fitted.posterior(views[500:]).mean
+
+    axes = figure.add_subplot(xlabel="error of the wild view", ylabel="error of the consensus")
+    for name, estimate in zip(NAMES, (average, consensus), strict=True):
+        axes.scatter(views[500:, 0] - truth, estimate - truth, s=4, label=name)
+    axes.legend(markerscale=3)
+    return errors(truth, average, consensus)
+
+
+def wild_labels(seed: int, figure: Figure) -> dict[str, float]:
+    """Two trained networks, and 300 labels of which 10 % are grossly wrong; 1,700 unlabelled rows."""
+    random = np.random.default_rng(seed)
+    X = random.uniform(-2, 2, (2000, 1))
+    y = np.sin(2 * X[:, 0]) + random.normal(0, 0.1, 2000) + random.normal(0, 8, 2000) * (random.random(2000) < 0.1)
+    y[300:] = np.nan
+    test = np.linspace(-2, 2, 500)[:, None]
+
+    model = DiCoMRegressor(
+        kappa_div=0.5, kappa_csc=0.1, learning_rate=0.003, max_epochs=250, random_state=seed, verbose=False
+    )
+    gaussian = model.fit(X, y).predict(test)
+    robust = model.set_params(prior=HeavyTailed(view_potential=Normal)).fit(X, y).predict(test)
+
+    axes = figure.add_subplot(xlabel="x", ylabel="y (outliers reach far beyond)", ylim=(-3, 3))
+    axes.scatter(X, y, s=4, c="0.6", label="labels")
+    axes.plot(test, np.c_[gaussian, robust], label=NAMES)
+    axes.legend()
+    return errors(np.sin(2 * test[:, 0]), gaussian, robust)
+
+
+if __name__ == "__main__":
+    args = parse_arguments(__doc__)
+    compare("heavy_tailed", wild_view, args)
+    compare("heavy_tailed_networks", wild_labels, args)

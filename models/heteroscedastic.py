@@ -1,0 +1,70 @@
+"""Heteroscedastic views and labels.
+
+Assumption: how far a view or a label can be trusted depends on the input. A small Bayesian network maps
+x to each σ_m(x) and to σ_y(x), so the consensus follows whichever view is good there.
+
+To try an assumption of your own, copy this file and replace `Heteroscedastic` (see docs/priors.md).
+"""
+
+import numpy as np
+import torch
+from comparison import compare, errors, parse_arguments
+from matplotlib.figure import Figure
+from scipy.stats import norm
+
+from probdicom import DiCoMRegressor, fit_prior
+from probdicom.consensus import Heteroscedastic
+
+
+def regional_views(seed: int, figure: Figure) -> dict[str, float]:
+    """Three views, each accurate in another region; 300 labelled rows, 1,700 unlabelled, 2,000 to test."""
+    torch.manual_seed(seed)
+    x = 4 * torch.rand(4000, 1) - 2
+    f_c = torch.sin(2 * x[:, 0])
+    true_scales = 1 - 0.95 * torch.exp(-((x - torch.tensor([-1.4, 0.0, 1.4])) / 0.9).pow(4))
+    views = f_c[:, None] + true_scales * torch.randn(4000, 3)
+    y = f_c + 0.05 * torch.randn(4000)
+    y[300:] = torch.nan
+
+    fitted = fit_prior(Heteroscedastic(), views[:2000], y[:2000], x[:2000], seed=seed)
+    test = 2000 + x[2000:, 0].argsort()
+    average, consensus = views[test].mean(-1), fitted.posterior(views[test], x[test]).mean
+
+    left, right = figure.subplots(1, 2)
+    left.plot(x[test], fitted.scales(x[test])[0])
+    left.set_prop_cycle(None)
+    left.plot(x[test], true_scales[test], ":")
+    left.set(title="σ_m(x), fitted and true (dotted)", xlabel="x", yscale="log")
+    right.scatter(x[test], average, s=2, c="0.7", label="paper's model: the plain mean")
+    right.scatter(x[test], consensus, s=2, c="C3", label="heteroscedastic")
+    right.set(title="consensus", xlabel="x")
+    right.legend(markerscale=4)
+    return errors(f_c[test], average, consensus)
+
+
+def noisy_labels(seed: int, figure: Figure) -> dict[str, float]:
+    """Two trained networks, and 600 labels whose noise grows from 0.05 to 1 with x."""
+    random = np.random.default_rng(seed)
+    X = random.uniform(-2, 2, (2600, 1))
+    y = np.sin(2 * X[:, 0]) + random.normal(0, 0.05 * 20 ** ((X[:, 0] + 2) / 4))
+    test = 600 + X[600:, 0].argsort()
+
+    model = DiCoMRegressor(
+        kappa_div=0.5, learning_rate=0.01, max_epochs=60, validation_fraction=0.25, random_state=seed, verbose=False
+    )
+    results = {}
+    priors = {"paper's model": None, "this model": Heteroscedastic()}
+    for axes, (name, prior) in zip(figure.subplots(1, 2, sharey=True), priors.items(), strict=True):
+        mean, std = model.set_params(prior=prior).fit(X[:600], y[:600]).predict(X[test], return_std=True)
+        axes.scatter(X[test], y[test], s=2, c="0.5")
+        axes.fill_between(X[test, 0], mean - 1.645 * std, mean + 1.645 * std, alpha=0.4)
+        axes.set(title=f"{name}: 90 % interval", xlabel="x")
+        results[f"log density, {name}"] = norm.logpdf(y[test], mean, std).mean()
+        results[f"90 % interval covers, {name}"] = np.mean(np.abs(y[test] - mean) < 1.645 * std)
+    return results
+
+
+if __name__ == "__main__":
+    args = parse_arguments(__doc__)
+    compare("heteroscedastic", regional_views, args)
+    compare("heteroscedastic_networks", noisy_labels, args)

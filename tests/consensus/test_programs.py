@@ -1,0 +1,52 @@
+import math
+
+import pytest
+import torch
+from pyro import poutine
+from pyro.infer import Trace_ELBO
+from references import integrate
+from scipy import stats
+
+from probdicom.consensus import collapsed, guide, model, student_t
+
+SCALES = torch.tensor([0.3, 0.7, 1.5], dtype=torch.float64)
+
+
+def test_the_views_and_the_label_are_readings_of_a_latent_f_c():
+    views, y = torch.randn(4, 2, 3, dtype=torch.float64), torch.randn(4, 2, dtype=torch.float64)
+    trace = poutine.trace(model).get_trace(views, SCALES, y, 0.2)
+    f_c = trace.nodes["f_c"]["value"]
+
+    assert trace.stochastic_nodes == ["f_c"]
+    expected = stats.norm.logpdf(views, f_c[..., None], SCALES).sum() + stats.norm.logpdf(y, f_c, 0.2).sum()
+    assert trace.log_prob_sum().item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("label", ["none", "noisy", "exact"])
+@pytest.mark.parametrize("shape", [(), (1,), (5,), (3, 2)])
+def test_every_draw_of_the_explicit_elbo_is_the_collapsed_form_and_the_integral(label, shape):
+    views = torch.randn(*shape, 3, dtype=torch.float64, requires_grad=True)
+    scales = SCALES.clone().requires_grad_()
+    y = torch.randn(shape, dtype=torch.float64)
+    arguments = (views, scales, *{"none": (), "noisy": (y, 0.4), "exact": (y,)}[label])
+
+    explicit = Trace_ELBO().differentiable_loss(model, guide, *arguments)
+    integrated = Trace_ELBO().differentiable_loss(collapsed, lambda *_: None, *arguments)
+    torch.testing.assert_close(explicit, integrated, rtol=0, atol=1e-11)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, [views, scales]) for loss in (explicit, integrated)))
+
+    log_density = {
+        "none": lambda row, _: math.log(integrate(row, SCALES)),
+        "noisy": lambda row, y: math.log(integrate([*row, y], [*SCALES, 0.4])),
+        "exact": lambda row, y: stats.norm.logpdf(row, y, SCALES).sum(),
+    }[label]
+    assert -explicit.item() == pytest.approx(sum(map(log_density, views.detach().reshape(-1, 3), y.reshape(-1))))
+
+
+def test_the_heavy_tailed_elbo_is_a_close_lower_bound_with_an_outlying_label():
+    row, y, copies = [0.0, 0.2, 0.3], 6.0, 20000
+    potentials = {"view_potential": student_t(4), "label_potential": student_t(4)}
+    arguments = torch.tensor(row).expand(copies, 3), 0.3, torch.full((copies,), y), 0.3
+    elbo = -Trace_ELBO().loss(model, guide, *arguments, **potentials) / copies
+    exact = math.log(integrate([*row, y], [0.3] * 4, lambda value, loc, scale: stats.t.pdf(value, 4, loc, scale)))
+    assert exact - 0.06 < elbo < exact + 0.005

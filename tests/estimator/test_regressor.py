@@ -1,0 +1,238 @@
+import copy
+import pickle
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from torch import nn
+
+from probdicom import DiCoMRegressor, DivergenceError
+from probdicom.consensus import Asymmetric, HeavyTailed, Heteroscedastic
+
+
+def small(method="dicom-n-2", **settings):
+    defaults = dict(kappa_div=0.5, kappa_csc=0.1, max_epochs=3, learning_rate=0.01, device="cpu", verbose=False)
+    return DiCoMRegressor(method, **{"random_state": 0} | defaults | settings)
+
+
+def rmse(a, b):
+    return np.sqrt(np.mean((a - b) ** 2))
+
+
+@pytest.mark.parametrize("method", ["supervised", "dicom-n-2", "dicom-b-3", "bayes-n-2", "bayes-b-2"])
+def test_every_method_learns_with_a_spread_of_the_right_size(table, method):
+    X, y, truth = table
+    mean, std = small(method, max_epochs=40, validation_fraction=0.25).fit(X, y).predict(X[80:], return_std=True)
+    assert rmse(mean, truth[80:]) < 0.2 * truth.std()
+    assert 0.2 < std.mean() < 0.7  # the labels' noise is 0.3
+
+
+def test_a_bayesian_spread_grows_away_from_the_data(table):
+    model = small("bayes-n-2", max_epochs=30, kl_weight=0.1).fit(*table[:2])
+    _, (near, far) = model.predict([[0, 0, 0], [5, -5, 5]], return_std=True)
+    assert far > 1.2 * near
+
+
+def test_kappa_is_chosen_on_validation_rows_and_predicts_as_if_trained_alone(table):
+    X, y, _ = table
+    model = small(kappa_div=[0, 1], kappa_csc=[0.01, 30], max_epochs=10).fit(X, y)
+    best = model.search_["validation_loss"].argmin()
+    assert (model.kappa_div_, model.kappa_csc_) == (model.search_["kappa_div"][best], model.search_["kappa_csc"][best])
+    alone = small(kappa_div=model.kappa_div_, kappa_csc=model.kappa_csc_, max_epochs=10).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), alone.predict(X), atol=1e-3)
+
+
+def test_consistency_pulls_the_views_together_on_unlabelled_rows(table):
+    X, y, _ = table
+
+    def disagreement(kappa_csc):
+        model = small(kappa_div=1, kappa_csc=kappa_csc, max_epochs=20).fit(X, y)
+        return model._predictor.views(model._scaling.inputs(X[80:])).std(-1).mean()
+
+    assert disagreement(1) < 0.6 * disagreement(0)
+
+
+def test_vector_labels_in_any_units(table):
+    X, y, truth = table
+    model = small(max_epochs=60).fit(X * 1e6 + 1e9, np.c_[1e-6 * y, 1e9 + 0 * y + X[:, 2]])
+    mean, std = model.predict(X * 1e6 + 1e9, return_std=True)
+    assert mean.shape == std.shape == (300, 2)
+    assert rmse(mean[:, 0], 1e-6 * truth) < 0.3e-6 * truth.std()
+    assert rmse(mean[:, 1], 1e9 + X[:, 2]) < 0.3
+    assert [scales.shape for scales in model.noise_scales(X[:7])] == [(7, 2, 2), (7, 2)]
+
+
+def test_no_unlabelled_rows_is_valid(table):
+    X, y, _ = table
+    model = small(kappa_csc=[0.1, 1], max_epochs=30).fit(X[:80], y[:80])
+    assert model.search_["kappa_csc"].tolist() == [0]
+    assert model.score(X, y) > 0.9
+
+
+def test_five_labels_and_constant_columns_are_enough(table):
+    X = np.c_[table[0], np.ones(300)]
+    mean, std = small().fit(X, np.where(np.arange(300) < 5, 7.0, np.nan)).predict(X, return_std=True)
+    assert np.abs(mean - 7).max() < 1
+    assert (std > 0).all()
+
+
+@pytest.mark.parametrize("method", ["auto", "bayes-n-2"])
+def test_a_users_own_unlike_views_and_augmentation(table, method):
+    X, y, truth = table
+    deep = nn.Sequential(nn.Linear(3, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Linear(16, 1), nn.Flatten(0))
+    views, calls = [nn.Linear(3, 1), deep], []
+    before = copy.deepcopy(deep.state_dict())
+
+    def augment(x):
+        calls.append(len(x))
+        return x.mul_(1 + 0.01 * torch.randn_like(x))
+
+    model = small(method, views=views, augment=augment, kappa_div=[0, 0.5], max_epochs=30).fit(X, y)
+    assert len(calls) == 2 * 2 * 30 * 3  # runs × views × epochs × batches, and never on validation rows
+    assert rmse(model.predict(X), truth) < 0.2 * truth.std()
+    torch.testing.assert_close(deep.state_dict(), before)
+
+
+def test_a_diverged_setting_of_users_views_costs_no_other(table):
+    model = small(views=[nn.Linear(3, 1), nn.Linear(3, 1)], kappa_csc=[0.1, 1e39]).fit(*table[:2])
+    assert np.isinf(model.search_["validation_loss"]).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("prior", [Asymmetric(), Heteroscedastic(), HeavyTailed()], ids=lambda p: type(p).__name__)
+def test_priors_work_with_bayesian_views_and_vector_labels(table, prior, monkeypatch):
+    monkeypatch.setattr("probdicom.objectives.scales._EPOCHS", 1)
+    X, y, truth = table
+    model = small("bayes-b-3", prior=prior, max_epochs=20).fit(X, np.c_[y, -y])
+    mean, std = pickle.loads(pickle.dumps(model)).predict(X, return_std=True)
+    assert rmse(mean, np.c_[truth, -truth]) < 0.3 * truth.std()
+    assert 0.1 < np.median(std) < 1.2
+
+
+@pytest.mark.parametrize("method", ["dicom-b-2", "bayes-n-2"])
+def test_a_seed_decides_the_result(table, method):
+    X, y, _ = table
+    first = small(method).fit(X, y)
+    torch.manual_seed(123)
+    np.testing.assert_array_equal(first.predict(X), clone(first).fit(X, y).predict(X))
+    np.testing.assert_array_equal(first.predict(X), pickle.loads(pickle.dumps(first)).predict(X))
+    np.testing.assert_allclose(first.predict(X)[5:8], first.predict(X[5:8]), atol=1e-5)
+    assert not np.allclose(first.predict(X), small(method, random_state=1).fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize("method", ["dicom-n-2", "bayes-n-2"])
+def test_global_state_is_left_alone(table, method):
+    def state():
+        return (
+            torch.get_rng_state().tolist(),
+            pickle.dumps(np.random.get_state()),  # noqa: NPY002
+            random.getstate(),
+            torch.get_default_dtype(),
+            torch.get_num_threads(),
+            pyro.settings.get(),
+            {name: value.tolist() for name, value in pyro.get_param_store().items()},
+        )
+
+    with pyro.get_param_store().scope():
+        pyro.param("body.0.weight", torch.ones(2))
+        before = state()
+        small(method, random_state=None).fit(*table[:2]).predict(table[0])
+        assert state() == before
+
+
+def test_the_callers_default_device_and_grad_mode_do_not_matter(table):
+    X, y, _ = table
+    with torch.device("meta"), torch.no_grad():
+        predictions = small("bayes-n-2").fit(X, y).predict(X)
+    np.testing.assert_array_equal(predictions, small("bayes-n-2").fit(X, y).predict(X))
+
+
+def with_value(array, value):
+    array = array.copy()
+    array.flat[4] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda X, y: (with_value(X, np.inf), y), "X contains infinity"),
+        (lambda X, y: (with_value(X, np.nan), y), "X contains NaN"),
+        (lambda X, y: (X, with_value(y, -np.inf)), "y contains infinity"),
+        (lambda X, y: (X, y[:80]), "X has 300 rows but y has 80"),
+        (lambda X, y: (X[:, 0], y), "Expected 2D array"),
+        (lambda X, y: (X[77:], y[77:]), "Too few labels: y has 3"),
+        (lambda X, y: (X, y * np.nan), "Too few labels: y has 0"),
+        (lambda X, y: (X, np.c_[y, with_value(y, np.nan)]), "Row 4 of y has some targets"),
+    ],
+)
+def test_bad_data_is_named(table, spoil, message):
+    with pytest.raises(ValueError, match=message):
+        small().fit(*spoil(*table[:2]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"kappa_div": [0.5, 1.5]}, "kappa_div.*1.5.*unbounded"),
+        ({"kappa_csc": -1}, "kappa_csc"),
+        ({"kappa_csc": []}, "kappa_csc needs"),
+        ({"method": "dicom-n-0"}, "Unknown method"),
+        ({"device": "cuda:99"}, "CUDA GPUs"),
+        ({"device": "gpu"}, "device must be"),
+        ({"max_epochs": 0}, "max_epochs"),
+        ({"validation_fraction": 1}, "validation_fraction"),
+        ({"prior": "asymmetric"}, "prior must be"),
+        ({"views": nn.Linear(3, 1)}, "list of torch.nn.Module"),
+        ({"views": [nn.Linear(3, 1)]}, "does not describe the 1 modules"),
+        ({"views": [nn.Linear(3, 1), nn.Linear(3, 2)]}, r"views\[1\] returned shape"),
+        ({"augment": lambda x: x[:, :1]}, "augment must return"),
+    ],
+)
+def test_bad_settings_are_named(table, settings, message):
+    with pytest.raises(ValueError, match=message):
+        small(**settings).fit(*table[:2])
+
+
+def test_cuda_without_a_gpu_is_an_error(table, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    with pytest.raises(ValueError, match="'cuda' was asked for, but PyTorch finds 0 CUDA GPUs"):
+        small(device="cuda").fit(*table[:2])
+
+
+@pytest.mark.parametrize("learning_rate", [1e3, 1e30])
+def test_divergence_is_an_error_and_leaves_nothing_to_predict_with(table, learning_rate):
+    model = small(kappa_div=[0, 1]).fit(*table[:2])
+    with pytest.raises(DivergenceError, match="learning rate"):
+        model.set_params(learning_rate=learning_rate).fit(*table[:2])
+    with pytest.raises(NotFittedError):
+        model.predict(table[0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_two_million_unlabelled_rows_fit_in_one_and_a_half_gigabytes():
+    program = """
+import numpy as np, probdicom
+X = np.random.default_rng(0).normal(size=(2_000_300, 6))
+y = np.where(np.arange(len(X)) < 300, X[:, 0], np.nan)
+probdicom.DiCoMRegressor("dicom-n-2", max_epochs=3, device="cpu").fit(X, y)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+    kilobytes = int(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
+    assert kilobytes * 1024 < 1.5e9
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "settings", [{}, {"method": "bayes-b-3", "prior": HeavyTailed()}, {"views": [nn.Linear(3, 1), nn.Linear(3, 1)]}]
+)
+def test_a_model_trained_on_cuda_is_like_the_cpus_and_lives_on_the_cpu(table, settings):
+    X, y, truth = table
+    cpu, cuda = (small(**settings, device=device, max_epochs=40).fit(X, y) for device in ("cpu", "cuda"))
+    assert rmse(cpu.predict(X), cuda.predict(X)) < 0.2 * truth.std()
+    assert b"cuda:" not in pickle.dumps(cuda)

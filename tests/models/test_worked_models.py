@@ -1,0 +1,45 @@
+"""Each script in models/ runs for one seed, and must show what it claims."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+MODELS = Path(__file__).parents[2] / "models"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    def run_script(name):
+        monkeypatch.syspath_prepend(MODELS)
+        monkeypatch.setattr(sys, "argv", [name, "--seeds", "1", "--out", str(tmp_path)])
+        runpy.run_path(str(MODELS / f"{name}.py"), run_name="__main__")
+        assert len(list(tmp_path.glob("*.png"))) == 2
+        return [pd.read_csv(tmp_path / f"{name}{part}.csv").iloc[0] for part in ("", "_networks")]
+
+    return run_script
+
+
+def test_asymmetric(run):
+    fixed, trained = run("asymmetric")
+    for scale in 0.1, 0.3, 1.0:
+        assert fixed[f"scale, truly {scale}"] == pytest.approx(scale, rel=0.2)
+    assert fixed["ratio"] < 0.4
+    assert trained["scale, linear view"] > trained["scale, network"] > 0.05
+    assert trained["scale, label"] > 0.05
+    assert trained["90 % interval covers"] > 0.75
+
+
+def test_heteroscedastic(run):
+    fixed, trained = run("heteroscedastic")
+    assert fixed["ratio"] < 0.4
+    assert trained["log density, this model"] > trained["log density, paper's model"] + 0.3
+    assert trained["90 % interval covers, this model"] > 0.8
+
+
+def test_heavy_tailed(run):
+    wild_view, wild_labels = run("heavy_tailed")
+    assert wild_view["ratio"] < 0.5
+    assert wild_labels["ratio"] < 0.5

@@ -1,0 +1,47 @@
+import pyro
+import pytest
+import torch
+from pyro.distributions import HalfNormal
+
+from probdicom import fit_prior
+from probdicom.consensus import Asymmetric, Heteroscedastic, Prior
+
+
+def test_a_prior_without_latent_sites_gives_the_plain_mean():
+    views = torch.randn(6, 3)
+    fitted = fit_prior(Prior(), views, torch.zeros(6))
+    torch.testing.assert_close(fitted.posterior(views).mean, views.mean(-1))
+
+
+def test_a_users_prior_is_fitted_from_unlabelled_rows_alone_without_touching_global_state():
+    class Shared(Prior):
+        def scales(self, x, n_views):
+            return pyro.sample("scale", HalfNormal(x.new_ones(()))), x.new_zeros(())
+
+    views = torch.randn(400, 1, dtype=torch.float64) + 0.3 * torch.randn(400, 3, dtype=torch.float64)
+    state = torch.get_rng_state()
+    fitted = fit_prior(Shared(), views, torch.full((400,), torch.nan))
+    assert fitted.values["scale"].item() == pytest.approx(views.var(-1).mean().sqrt().item(), rel=0.02)
+    assert not list(pyro.get_param_store())
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_two_views_that_share_an_error_do_not_outvote_a_good_one_at_kappa_div_1():
+    f_c, shared = torch.randn(2, 400)
+    views = torch.stack([f_c + shared, f_c + shared, f_c], -1) + torch.tensor([0.01, 0.01, 0.1]) * torch.randn(400, 3)
+    fitted = fit_prior(Asymmetric(), views, f_c + 0.1 * torch.randn(400), kappa_div=1)
+    assert (fitted.posterior(views).mean - f_c).std() < 0.12
+
+
+@pytest.mark.parametrize(
+    ("prior", "views", "y", "options", "message"),
+    [
+        (Asymmetric(), torch.zeros(4, 2), torch.zeros(3), {}, "Expected views"),
+        (Asymmetric(), torch.full((4, 2), torch.inf), torch.zeros(4), {}, "finite"),
+        (Asymmetric(), torch.zeros(4, 2), torch.zeros(4), {"kappa_div": 2}, "kappa_div"),
+        (Heteroscedastic(), torch.zeros(4, 2), torch.zeros(4), {}, "needs the inputs"),
+    ],
+)
+def test_bad_input_is_named(prior, views, y, options, message):
+    with pytest.raises(ValueError, match=message):
+        fit_prior(prior, views, y, **options)
