@@ -43,6 +43,21 @@ PROTOCOLS = {
         dict(kappa_div=PAPER_GRID, kappa_csc=PAPER_GRID, max_epochs=2000, patience=250, learning_rate=1e-3),
     ),
 }
+# Suffixes of the Bayesian methods, with the weights of the mutual-learning paper.
+DIVERSITIES = {
+    "param": {"parameter_diversity": 1.0},
+    "feature": {"feature_diversity": 2.0},
+    "full": {"parameter_diversity": 1.0, "feature_diversity": 2.0},
+}
+
+
+def method_settings(name: str) -> dict[str, Any]:
+    """The estimator's settings for a name in --methods."""
+    stem, _, suffix = name.rpartition("-")
+    if suffix in DIVERSITIES and stem.startswith("bayes") and parse_method(stem).n_views > 1:
+        return {"method": stem, **DIVERSITIES[suffix]}
+    parse_method(name)
+    return {"method": name}
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -62,7 +77,8 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         type=_method,
         default=["supervised", "dicom-n-2", "dicom-b-2"],
         metavar="METHOD",
-        help="supervised, dicom-n-M, dicom-b-M, bayes-n-M or bayes-b-M, for M views",
+        help="supervised, dicom-n-M, dicom-b-M, bayes-n-M or bayes-b-M, for M views. A Bayesian one may end in "
+        "-param, -feature or -full, for diversity between its views' weights, features or both",
     )
     parser.add_argument(
         "--labels", nargs="+", type=study.at_least(MIN_LABELS), metavar="N", help="label budgets (default: 300)"
@@ -73,7 +89,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 def run_cell(dataset: str, method: str, labels: int, seed: int, **settings: Any) -> dict[str, Any]:
     data = load_split(dataset, labels, seed)
     start = time.perf_counter()
-    model = DiCoMRegressor(method, random_state=seed, **settings).fit(data.X_train, data.y_train)
+    model = DiCoMRegressor(**method_settings(method), random_state=seed, **settings).fit(data.X_train, data.y_train)
     mean, std = model.predict(data.X_test, return_std=True)
     return {
         "rmse": np.sqrt(np.mean((mean - data.y_test) ** 2)),
@@ -126,7 +142,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _method(name: str) -> str:
     try:
-        parse_method(name)
+        method_settings(name)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     return name

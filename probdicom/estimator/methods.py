@@ -1,13 +1,12 @@
 """The named methods, and the views that each builds."""
 
-import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import nn
 
-from probdicom.views.base import Augmentation
+from probdicom.views.base import Augmentation, local_copy
 from probdicom.views.bayesian import BayesianNetwork
 from probdicom.views.networks import ModuleViews, MultiBranch, MultiNetwork
 
@@ -23,7 +22,7 @@ class Method:
     def build(self, inputs: int, outputs: int, runs: int) -> nn.Module:
         views: nn.Module
         if self.modules is not None:
-            views = ModuleViews([copy.deepcopy(module) for module in self.modules], outputs, self.augment)
+            views = ModuleViews([local_copy(module) for module in self.modules], outputs, self.augment)
         else:
             views = (MultiBranch if self.branched else MultiNetwork)(inputs, outputs, self.n_views, runs, self.augment)
         return BayesianNetwork(views) if self.bayesian else views

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
 from probdicom.consensus import Prior
-from probdicom.estimator.methods import parse_method
+from probdicom.estimator.methods import Method, parse_method
 from probdicom.estimator.predictor import Predictor
 from probdicom.estimator.scaling import Scaling
 from probdicom.estimator.search import Search
@@ -51,6 +51,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         The weights of diversity (0 to 1) and consistency (0 or more): a value, or several to choose from.
     kl_weight
         The tempering of the Bayesian methods' KL term; 1 is exact Bayes.
+    parameter_diversity, feature_diversity
+        Mutual learning's α and β, which push Bayesian views' weights and features apart.
     learning_rate, batch_size, max_epochs, patience
         A batch has up to `batch_size` labelled rows and as many unlabelled ones; an epoch is one pass over
         the labelled rows. A run stops after `patience` epochs without a better validation score.
@@ -78,6 +80,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         kappa_div: float | Sequence[float] = PAPER_GRID,
         kappa_csc: float | Sequence[float] = PAPER_GRID,
         kl_weight: float = 0.01,
+        parameter_diversity: float = 0.0,
+        feature_diversity: float = 0.0,
         learning_rate: float = 1e-3,
         batch_size: int = 32,
         max_epochs: int = 2000,
@@ -94,6 +98,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         self.kappa_div = kappa_div
         self.kappa_csc = kappa_csc
         self.kl_weight = kl_weight
+        self.parameter_diversity = parameter_diversity
+        self.feature_diversity = feature_diversity
         self.learning_rate = learning_rate
         self.batch_size = batch_size
         self.max_epochs = max_epochs
@@ -105,9 +111,9 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to inputs `X` (rows, inputs) and labels `y`, of shape (rows,) or (rows, targets)."""
-        self._check_settings()
-        device = resolve_device(self.device)
         method = parse_method(self.method, self.views, self.augment)
+        self._check_settings(method)
+        device = resolve_device(self.device)
         prior = self.prior or Prior()
         self.__dict__.pop("_predictor", None)  # a failed fit must not leave an old model behind new column names
         inputs = validate_data(self, X, dtype=[np.float64, np.float32])
@@ -125,6 +131,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
             method=method,
             consensus=TemperedConsensus(prior.view_potential, prior.label_potential),
             kl_weight=self.kl_weight,
+            parameter_diversity=self.parameter_diversity,
+            feature_diversity=self.feature_diversity,
             learning_rate=self.learning_rate,
             batch_size=self.batch_size,
             max_epochs=self.max_epochs,
@@ -178,13 +186,19 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def _check_settings(self) -> None:
+    def _check_settings(self, method: Method) -> None:
         for name in "batch_size", "max_epochs", "patience":
             check_scalar(getattr(self, name), name, Integral, min_val=1)
         for name, limit in ("learning_rate", math.inf), ("kl_weight", math.inf), ("validation_fraction", 1):
             value = getattr(self, name)
             if not (isinstance(value, Real) and 0 < float(value) < limit):
                 raise ValueError(f"{name} must be a number above 0 and below {limit}; got {value!r}.")
+        for name in "parameter_diversity", "feature_diversity":
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+                raise ValueError(f"{name} must be a finite number of at least 0; got {value!r}.")
+            if value and not (method.bayesian and method.n_views > 1):
+                raise ValueError(f"{name} needs two or more Bayesian views, as in method='bayes-n-2'.")
         if not isinstance(self.prior, Prior | None):
             raise ValueError(f"prior must be an instance of probdicom.consensus.Prior; got {self.prior!r}.")
 

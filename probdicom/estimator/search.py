@@ -34,6 +34,8 @@ class Search:
     patience: int
     seed: int
     kl_weight: float = 1.0
+    parameter_diversity: float = 0.0
+    feature_diversity: float = 0.0
     verbose: bool = False
 
     def best_views(self, grid: Tensor, rows: Batch, validation: Batch) -> tuple[nn.Module, Outcome]:
@@ -66,7 +68,11 @@ class Search:
             with torch.device("cpu"):  # the same start on every device
                 views = self.method.build(rows.x.shape[1], rows.y.shape[1], len(grid))
             dicom = DiCoMObjective(views, grid[:, 0].clone(), grid[:, 1].clone(), self.consensus)
-            objective = BayesianDiCoMObjective(dicom, len(rows.x), self.kl_weight) if self.method.bayesian else dicom
+            objective: nn.Module = dicom
+            if self.method.bayesian:
+                objective = BayesianDiCoMObjective(
+                    dicom, len(rows.x), self.kl_weight, self.parameter_diversity, self.feature_diversity
+                )
             objective.to(device, rows.x.dtype)
             outcome = train(
                 objective,

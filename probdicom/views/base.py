@@ -1,5 +1,6 @@
 """What all views share."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import pyro
 import torch
 from pyro.nn import PyroModule
-from torch import Tensor
+from torch import Tensor, nn
 
 Augmentation = Callable[[Tensor], Tensor]
 
@@ -34,6 +35,16 @@ class LocalModule(PyroModule):
             return super().__call__(*args, **kwargs)
 
 
+def local_copy(network: nn.Module) -> nn.Module:
+    """A deep copy in which any PyroModule can run with module-local parameters, and join another module."""
+    network = copy.deepcopy(network)
+    for module in network.modules():
+        if isinstance(module, PyroModule):
+            module._pyro_context.used = False  # Pyro refuses to adopt a module that has already run
+            module._pyro_context.param_state = {"params": {}, "constraints": {}}  # missing if built without the setting
+    return network
+
+
 class Views(LocalModule):
     """M views of each row, whose inputs are augmented in training only."""
 
@@ -41,6 +52,17 @@ class Views(LocalModule):
         super().__init__()
         self.n_views = n_views
         self.augment = augment
+
+    def by_view(self, tensors: dict[str, Tensor]) -> list[list[Tensor]]:
+        """Sort tensors named and shaped like the weights into those that each view owns alone, runs first."""
+        return [
+            [tensor[:, view] for tensor in tensors.values() if tensor.shape[1] == self.n_views]
+            for view in range(self.n_views)
+        ]
+
+    def feature_layers(self) -> list[tuple[nn.Module, nn.Module]]:
+        """For each view, the two layers whose inputs are its shallow and its deep features."""
+        raise NotImplementedError
 
     def augmented(self, x: Tensor) -> Tensor:
         if not self.training:

@@ -1,6 +1,5 @@
 """Any network of linear and convolutional layers, made Bayesian."""
 
-import copy
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,15 +10,14 @@ import pyro
 import torch
 from pyro import poutine
 from pyro.distributions import Independent, Normal
-from pyro.nn import PyroModule, PyroSample
+from pyro.nn import PyroSample
 from pyro.nn.module import to_pyro_module_
 from torch import Tensor, nn
 from torch.distributions import kl_divergence
 
 from probdicom.training.elbo import CommonNoise
-from probdicom.views.layers import StackedLinear
-
-_LAYERS = (StackedLinear, nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+from probdicom.views.base import local_copy
+from probdicom.views.layers import WEIGHTED_LAYERS, StackedLinear
 
 
 class BayesianNetwork(nn.Module):
@@ -36,13 +34,15 @@ class BayesianNetwork(nn.Module):
         super().__init__()
         if not (prior_scale > 0 and initial_scale > 0):
             raise ValueError(f"prior_scale and initial_scale must be positive; got {prior_scale}, {initial_scale}.")
-        self.network = _pyro_copy(network)
+        self.network = local_copy(network)
+        with pyro.settings.context(module_local_params=True):
+            to_pyro_module_(self.network)
         self.stacked = any(isinstance(layer, StackedLinear) for layer in network.modules())
         self.locs, self.log_scales = nn.ParameterList(), nn.ParameterList()
         self.prior_scales: dict[str, float] = {}  # by site name
 
         for path, layer in self.network.named_modules():
-            if not isinstance(layer, _LAYERS):
+            if not isinstance(layer, WEIGHTED_LAYERS):
                 continue
             fan_in = layer.in_features if isinstance(layer, StackedLinear) else layer.weight[0].numel()
             scale = prior_scale / math.sqrt(fan_in)
@@ -104,13 +104,3 @@ class _WeightPrior:
     def __call__(self, layer: Any) -> Independent:
         prior = Normal(torch.zeros_like(layer.prior_scale), layer.prior_scale)
         return prior.expand(self.shape).to_event(len(self.shape))
-
-
-def _pyro_copy(network: nn.Module) -> nn.Module:
-    network = copy.deepcopy(network)
-    for module in network.modules():
-        if isinstance(module, PyroModule):
-            module._pyro_context.used = False  # Pyro refuses to rewire a module that has already run
-    with pyro.settings.context(module_local_params=True):
-        to_pyro_module_(network)
-    return network

@@ -35,6 +35,9 @@ class StackedLinear(nn.Module):
         return out.relu_() if self.relu else out
 
 
+WEIGHTED_LAYERS = (StackedLinear, nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
 class StackedMLP(PyroModule):
     """Stacked layers between consecutive `widths`, each followed by a ReLU or none.
 

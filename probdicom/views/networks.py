@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from probdicom.views.base import Augmentation, GaussianNoise, Views
-from probdicom.views.layers import StackedMLP
+from probdicom.views.layers import WEIGHTED_LAYERS, StackedMLP
 
 BODY_WIDTHS = (100, 50, 50)
 HEAD_WIDTH = 2
@@ -28,6 +28,9 @@ class MultiNetwork(Views):
         copies = torch.stack([self.augmented(x) for _ in range(self.n_views)])  # (M, rows, inputs)
         return self.head(self.body(copies)).movedim(1, -1)
 
+    def feature_layers(self) -> list[tuple[nn.Module, nn.Module]]:
+        return [(self.body.get_submodule("2"), self.head.get_submodule("0"))] * self.n_views
+
 
 class MultiBranch(Views):
     """DiCoM-B: one backbone on the augmented row, and M branches that each add noise to its features."""
@@ -44,6 +47,9 @@ class MultiBranch(Views):
         if self.training:
             features = features + BRANCH_NOISE(features.new_zeros(self.n_views, *features.shape[2:]))
         return self.head(features).movedim(1, -1)
+
+    def feature_layers(self) -> list[tuple[nn.Module, nn.Module]]:
+        return [(self.head.get_submodule("0"), self.head.get_submodule("1"))] * self.n_views
 
 
 class ModuleViews(Views):
@@ -65,6 +71,18 @@ class ModuleViews(Views):
                 )
             views.append(view.reshape(len(x), self.outputs))
         return torch.stack(views, -1)[None]
+
+    def by_view(self, tensors: dict[str, Tensor]) -> list[list[Tensor]]:
+        return [
+            [tensor[None] for name, tensor in tensors.items() if name.startswith(f"members.{view}.")]
+            for view in range(self.n_views)
+        ]
+
+    def feature_layers(self) -> list[tuple[nn.Module, nn.Module]]:
+        layers = [[layer for layer in view.modules() if isinstance(layer, WEIGHTED_LAYERS)] for view in self.members]
+        if min(map(len, layers)) < 2:
+            raise ValueError("feature_diversity needs a hidden layer in every view.")
+        return [(own[-2], own[-1]) for own in layers]
 
 
 def _head(runs: int, n_views: int, outputs: int) -> StackedMLP:

@@ -8,6 +8,7 @@ import numpy as np
 import pyro
 import pytest
 import torch
+from pyro.nn import PyroModule
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from torch import nn
@@ -97,6 +98,15 @@ def test_a_users_own_unlike_views_and_augmentation(table, method):
     assert len(calls) == 2 * 2 * 30 * 3  # runs × views × epochs × batches, and never on validation rows
     assert rmse(model.predict(X), truth) < 0.2 * truth.std()
     torch.testing.assert_close(deep.state_dict(), before)
+
+
+@pytest.mark.parametrize("method", ["dicom-n-2", "bayes-n-2"])
+def test_pyro_modules_serve_as_views(table, method):
+    views = [PyroModule[nn.Linear](3, 1), nn.Sequential(PyroModule[nn.Linear](3, 1))]
+    with pyro.get_param_store().scope():
+        views[0](torch.zeros(1, 3))
+    assert small(method, views=views, max_epochs=50, learning_rate=0.03).fit(*table[:2]).score(*table[:2]) > 0.9
+    assert not list(pyro.get_param_store())
 
 
 def test_a_diverged_setting_of_users_views_costs_no_other(table):
@@ -191,6 +201,8 @@ def test_bad_data_is_named(table, spoil, message):
         ({"views": nn.Linear(3, 1)}, "list of torch.nn.Module"),
         ({"views": [nn.Linear(3, 1)]}, "does not describe the 1 modules"),
         ({"views": [nn.Linear(3, 1), nn.Linear(3, 2)]}, r"views\[1\] returned shape"),
+        ({"parameter_diversity": 1}, "needs two or more Bayesian views"),
+        ({"method": "bayes-n-2", "feature_diversity": -1}, "feature_diversity must be"),
         ({"augment": lambda x: x[:, :1]}, "augment must return"),
     ],
 )

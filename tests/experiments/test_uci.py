@@ -54,6 +54,11 @@ def test_bad_flags_are_named(tmp_path, capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
+def test_a_suffix_adds_diversity_to_a_bayesian_method(tmp_path):
+    assert run(tmp_path, "--seeds", "1", "--methods", "bayes-b-2", "bayes-b-2-param", "bayes-b-2-full") == 0
+    assert pd.read_csv(tmp_path / "results.csv").rmse.nunique() == 3
+
+
 def test_a_failed_cell_costs_no_other_and_a_rerun_does_only_what_is_missing(tmp_path, monkeypatch):
     arguments, run_cell, calls = ["--methods", "supervised", "--seeds", "1", "2"], uci.run_cell, []
 
