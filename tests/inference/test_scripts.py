@@ -1,0 +1,45 @@
+import runpy
+import sys
+from pathlib import Path
+
+import pyro
+import pytest
+import torch
+
+from probdicom import consensus
+
+FOLDER = Path(__file__).parents[2] / "inference"
+SCRIPTS = sorted(path.stem for path in FOLDER.glob("*.py") if path.stem != "harness")
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    """Run a script's short version as `python` would, and return its exit status."""
+    monkeypatch.syspath_prepend(FOLDER)
+
+    def run(script):
+        monkeypatch.setattr(sys, "argv", [script, "--short", "--out", str(tmp_path / "figures")])
+        with pytest.raises(SystemExit) as stop:
+            runpy.run_path(str(FOLDER / f"{script}.py"), run_name="__main__")
+        return stop.value.code
+
+    return run
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace` is deprecated")
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_script_passes_prints_and_draws(script, run, tmp_path, capsys):
+    state, parameters = torch.get_rng_state(), set(pyro.get_param_store())
+    status, printed = run(script), capsys.readouterr().out
+    assert status == 0, printed
+    assert "MC error" in printed
+    assert list((tmp_path / "figures").glob(f"{script}*.png"))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert set(pyro.get_param_store()) == parameters
+
+
+def test_script_exits_with_an_error_when_the_library_is_wrong(run, monkeypatch, capsys):
+    true = consensus.log_marginal
+    monkeypatch.setattr(consensus, "log_marginal", lambda views, scales: true(views, scales) + 0.1)
+    assert run("marginal") == 1
+    assert capsys.readouterr().out.count("FAIL") == 3
