@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from tqdm.auto import tqdm
 
+from probdicom.training.checkpoint import Checkpoint, generators
 from probdicom.training.runs import clip_gradients, keep_runs, replace_state
 from probdicom.training.scope import isolated_pyro
 
@@ -35,6 +36,39 @@ class DivergenceError(RuntimeError):
         )
 
 
+class _Parts(NamedTuple):
+    """Whatever carries state from one epoch to the next."""
+
+    objective: nn.Module
+    optimizer: Optimizer
+    scheduler: LRScheduler | None
+    batches: Iterable[Any]
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "objective": self.objective.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scheduler": self.scheduler and self.scheduler.state_dict(),
+            "random": {name: generator.get_state() for name, generator in self._generators().items()},
+        }
+
+    def restore(self, state: dict[str, Any], runs: int) -> None:
+        if not len(state["active"]):
+            return  # every run has stopped, so only their best weights are needed
+        if len(state["active"]) < runs:
+            keep_runs(self.objective, state["active"], self.optimizer)
+        self.objective.load_state_dict(state["objective"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(state["scheduler"])
+        for name, generator in self._generators().items():
+            if name in state["random"]:  # the run may have begun on another device
+                generator.set_state(state["random"][name])
+
+    def _generators(self) -> dict[str, torch.Generator]:
+        return generators(self.batches, self.optimizer.param_groups[0]["params"][0].device)
+
+
 def train(
     objective: nn.Module,
     batches: Iterable[Any],
@@ -47,6 +81,8 @@ def train(
     max_grad_norm: float | None = None,
     scheduler: LRScheduler | None = None,
     progress: str | None = None,
+    monitor: Callable[[int], None] | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Outcome:
     """Minimise `objective(batch)`, of shape (runs,), and leave each run at its best weights.
 
@@ -54,23 +90,38 @@ def train(
     run's validation score after an epoch, lower being better; without it the last weights are kept.
     A run that has not improved for `patience` epochs, or that diverges, leaves the batch: `objective`
     and `score` see only the runs still training. `progress` labels the progress bar; None hides it.
+
+    `monitor(epoch)` is called after each epoch, in evaluation mode and without gradients. `checkpoint` is
+    written after that, and if it exists at the start, training goes on from it, random state included.
     """
     outcome = Outcome(
         torch.full((runs,), torch.inf, device="cpu"), *torch.zeros(2, runs, dtype=torch.long, device="cpu")
     )
     best_state = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
     active = torch.arange(runs, device="cpu")
+    parts = _Parts(objective, optimizer, scheduler, batches)
+    if checkpoint is not None and (saved := checkpoint.load()) is not None:
+        if _shapes(saved["best_state"]) != _shapes(best_state):
+            raise checkpoint.refusal("it holds networks of other shapes")
+        parts.restore(saved, runs)
+        outcome, active = Outcome(*saved["outcome"]), saved["active"]
+        best_state = {name: saved["best_state"][name].to(tensor.device) for name, tensor in best_state.items()}
+    done = int(outcome.last_epoch.max())
+    epochs = range(done + 1, max_epochs + 1) if len(active) else ()
+    objective.eval()  # as every epoch leaves it, in case none is left
 
     with (
         isolated_pyro(),
-        tqdm(total=max_epochs, desc=progress, unit="epoch", disable=progress is None, leave=False) as bar,
+        tqdm(total=max_epochs, initial=done, desc=progress, unit="epoch", disable=progress is None, leave=False) as bar,
     ):
-        for epoch in range(1, max_epochs + 1):
+        for epoch in epochs:
             objective.train()
             losses = _train_epoch(objective, batches, optimizer, scheduler, max_grad_norm)
             objective.eval()
             with torch.no_grad():
                 scores = losses if score is None else score().to(losses)
+                if monitor is not None:
+                    monitor(epoch)
 
             finite = losses.isfinite() & scores.isfinite()
             improved = finite if score is None else finite & (scores < outcome.score[active])
@@ -86,11 +137,14 @@ def train(
                         best_state[name][active[improved]] = tensor[improved]
 
             going_on = finite & (epoch - outcome.best_epoch[active] < (patience or max_epochs))
-            if not going_on.any():
-                break
             if not going_on.all():
-                keep_runs(objective, going_on, optimizer)
                 active = active[going_on]
+                if len(active):
+                    keep_runs(objective, going_on, optimizer)
+            if checkpoint is not None:
+                checkpoint.save(parts.state() | {"outcome": list(outcome), "active": active, "best_state": best_state})
+            if not len(active):
+                break
             bar.set_postfix(runs=len(active), best=float(outcome.score.min()), refresh=False)
             bar.update()
 
@@ -102,6 +156,10 @@ def train(
     else:
         replace_state(objective, lambda name, _: best_state[name])
     return outcome
+
+
+def _shapes(state: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in state.items()}
 
 
 def _train_epoch(
