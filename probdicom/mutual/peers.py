@@ -1,0 +1,172 @@
+"""The public face of mutual learning: wrap networks, fit them on a loader, predict."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from functools import partial
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import OneCycleLR
+from torch.utils.data import DataLoader
+from tqdm.auto import tqdm
+
+from probdicom.mutual import checks
+from probdicom.mutual.monitor import measure
+from probdicom.mutual.objective import MutualObjective, Terms
+from probdicom.training.checkpoint import Checkpoint
+from probdicom.training.scope import isolated_pyro, seeded
+from probdicom.training.trainer import train
+from probdicom.views.bayesian import BayesianNetwork
+from probdicom.views.moments import moments
+
+
+class Prediction(NamedTuple):
+    """Class probabilities, averaged over draws of the weights, on the CPU."""
+
+    peers: Tensor  # (peers, rows, classes)
+    ensemble: Tensor  # (rows, classes), the mean over peers
+
+
+class Peers(nn.Module):
+    """Bayesian copies of two or more classifiers, which learn from the labels and from each other.
+
+    Each network maps a batch to logits, and is left untouched. Its copy's means start at its present
+    weights, so a trained network makes the paper's starred peer. `prior_scale` and `initial_scale` are
+    `BayesianNetwork`'s. `blocks` names two submodules whose outputs are the features to diversify, the
+    shallower first; by default the features are the inputs of the last two linear or convolutional layers.
+
+    It is an ordinary module: move it with `.to(device)`, and batches follow; save its `state_dict()`.
+    """
+
+    def __init__(
+        self,
+        networks: Iterable[nn.Module],
+        *,
+        blocks: Sequence[str] | None = None,
+        prior_scale: float = 1.0,
+        initial_scale: float = 0.03,
+    ) -> None:
+        super().__init__()
+        if isinstance(networks, nn.Module) and not isinstance(networks, nn.ModuleList):
+            raise TypeError(f"networks must be a list of two or more modules, not one {type(networks).__name__}.")
+        networks = list(networks)
+        if strays := [type(network).__name__ for network in networks if not isinstance(network, nn.Module)]:
+            raise TypeError(f"Each network must be an instance of torch.nn.Module; got a {strays[0]}.")
+        if any(isinstance(network, BayesianNetwork) for network in networks):
+            raise TypeError("Pass plain networks, not BayesianNetworks: Peers makes them Bayesian itself.")
+        if len(networks) < 2:
+            raise ValueError(f"Mutual learning needs two or more networks; got {len(networks)}.")
+        if blocks is not None:
+            checks.check_blocks(networks, blocks)
+        self._blocks = None if blocks is None else tuple(blocks)
+        self._scales = {"prior_scale": prior_scale, "initial_scale": initial_scale}
+        copies = nn.ModuleList(BayesianNetwork(network, **self._scales) for network in networks)
+        self.networks = cast(Sequence[BayesianNetwork], copies)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Each peer's logits on one draw of its weights. Shape: (peers, rows, classes)."""
+        return torch.stack([network(x) for network in self.networks])
+
+    def fit(
+        self,
+        loader: DataLoader,
+        *,
+        epochs: int,
+        learning_rate: float = 0.01,
+        kl_weight: float = 0.1,
+        distillation: float = 1.0,
+        temperature: float = 3.0,
+        alpha: float = 1.0,
+        beta: float = 2.0,
+        parameter_distance: str = "ot",
+        feature_distance: str = "fused",
+        seed: int = 0,
+        bfloat16: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        verbose: bool = True,
+    ) -> list[dict[str, float]]:
+        """Train on batches of (inputs, integer labels), by Adam with one cycle up to `learning_rate`.
+
+        `kl_weight` tempers KL(guide ‖ prior): 1 is exact Bayes. `distillation` weighs the peers' teaching at
+        `temperature`, `alpha` the `parameter_distance` ("ot" or "kl"), and `beta` the `feature_distance`
+        ("fused", "kl", "l1" or "l2"); a weight of 0 drops its term. `bfloat16` runs the networks under autocast.
+        The file `checkpoint` is written after each epoch, and the same call goes on from it.
+
+        Returns the distances between the peers, one record for the start and one for each epoch.
+        """
+        terms = Terms(kl_weight, distillation, temperature, alpha, beta, parameter_distance, feature_distance)
+        if not isinstance(epochs, Integral) or epochs < 1:
+            raise ValueError(f"epochs must be an integer of at least 1; got {epochs!r}.")
+        if not 0 < learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be finite and positive; got {learning_rate}.")
+        rows = checks.count_rows(loader)
+        objective = MutualObjective(self.networks, terms, rows, self._blocks, bfloat16).eval()
+        optimizer, scheduler = one_cycle(objective, float(learning_rate), int(epochs) * len(loader))
+        history: list[dict[str, float]] = []
+        settings = asdict(terms) | self._scales | {"blocks": self._blocks, "rows": rows, "batches": len(loader)}
+        settings |= {"epochs": epochs, "learning_rate": learning_rate, "seed": seed}
+
+        with seeded(int(seed), self._device), isolated_pyro():
+            probe, _ = checks.check_pair(next(iter(loader)))
+            with torch.no_grad():
+                classes = checks.count_classes(objective.readings(probe), terms)
+
+            def monitor(epoch: int) -> None:
+                history.append({"epoch": epoch} | measure(objective, probe))
+
+            monitor(0)
+            train(
+                objective,
+                checks.CheckedBatches(loader, classes),
+                None,
+                optimizer,
+                max_epochs=epochs,
+                scheduler=scheduler,
+                progress="Mutual learning" if verbose else None,
+                monitor=monitor,
+                checkpoint=None if checkpoint is None else Checkpoint(Path(checkpoint), settings, history),
+            )
+        self.eval()
+        return history
+
+    def predict(
+        self, inputs: Tensor | Iterable[Any], *, draws: int = 10, seed: int = 0, verbose: bool = True
+    ) -> Prediction:
+        """Class probabilities for one batch, or for a loader's batches in its order; labels in them are ignored.
+
+        Every batch meets the same `draws` sets of weights, so a row's result does not depend on the batching.
+        """
+        if draws < 1:
+            raise ValueError(f"draws must be at least 1; got {draws}.")
+        batches = [inputs] if isinstance(inputs, Tensor) else inputs
+        was_training, parts = self.training, []
+        self.eval()
+        try:
+            with seeded(int(seed), self._device), isolated_pyro():  # a loader draws from the generator too
+                for batch in tqdm(batches, "Predicting", unit="batch", disable=not verbose, leave=False, delay=2):
+                    draw = partial(self._probabilities, checks.inputs_of(batch).to(self._device))
+                    with seeded(int(seed), self._device):
+                        parts.append(moments(draw, draws)[0].cpu())
+        finally:
+            self.train(was_training)
+        if not parts:
+            raise ValueError("There are no batches to predict.")
+        peers = torch.cat(parts, dim=1)
+        return Prediction(peers, peers.mean(0))
+
+    def _probabilities(self, x: Tensor) -> Tensor:
+        return self(x).softmax(-1)
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self.parameters()).device
+
+
+def one_cycle(module: nn.Module, learning_rate: float, steps: int) -> tuple[torch.optim.Adam, OneCycleLR]:
+    optimizer = torch.optim.Adam([weight for weight in module.parameters() if weight.requires_grad], fused=True)
+    return optimizer, OneCycleLR(optimizer, learning_rate, total_steps=steps)

@@ -1,0 +1,233 @@
+import copy
+import math
+import random
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
+
+from probdicom import DivergenceError
+from probdicom.datasets import load_images
+from probdicom.mutual import Peers
+from probdicom.mutual.checks import count_rows
+
+
+def mlp(width=16, classes=10):
+    layers = nn.Linear(64, 24), nn.ReLU(), nn.Linear(24, width), nn.ReLU(), nn.Linear(width, classes)
+    return nn.Sequential(*layers)
+
+
+@pytest.fixture(scope="module")
+def digits():
+    x, y, x_test, y_test = map(torch.from_numpy, load_images("digits"))
+    return x[:512].flatten(1) / 8 - 0.6, y[:512], x_test.flatten(1) / 8 - 0.6, y_test
+
+
+@pytest.fixture
+def loader(digits):
+    return DataLoader(TensorDataset(digits[0][:48], digits[1][:48]), 16, shuffle=True)
+
+
+def fit(peers, loader, **options):
+    return peers.fit(loader, **{"epochs": 1, "verbose": False} | options)
+
+
+def train_on_digits(digits, **options):
+    torch.manual_seed(0)
+    peers = Peers([mlp(), mlp()])
+    loader = DataLoader(TensorDataset(*digits[:2]), 64, shuffle=True)
+    return peers, fit(peers, loader, **{"epochs": 12, "learning_rate": 0.03, "alpha": 0, "beta": 0} | options)
+
+
+@pytest.fixture(scope="module")
+def plain(digits):
+    return train_on_digits(digits)[1]
+
+
+def test_the_full_method_learns_digits(digits):
+    peers, history = train_on_digits(digits, alpha=1, beta=2)
+    prediction = peers.predict(digits[2])
+    assert prediction.peers.shape == (2, 450, 10)
+    assert ((prediction.peers.argmax(-1) == digits[3]).float().mean(1) > 0.88).all()
+    torch.testing.assert_close(prediction.ensemble, (prediction.peers[0] + prediction.peers[1]) / 2)
+    torch.testing.assert_close(prediction.ensemble.sum(1), torch.ones(450))
+    assert [record["epoch"] for record in history] == list(range(13))
+
+
+@pytest.mark.parametrize(
+    "distance", ["param_ot", "param_kl", "feature_l1", "feature_l2", "feature_kl", "feature_fused"]
+)
+def test_each_term_widens_its_distance_and_levels_off(distance, digits, plain):
+    space, kind = distance.split("_")
+    options = dict(alpha=1, parameter_distance=kind) if space == "param" else dict(beta=2, feature_distance=kind)
+    curve = [record[distance] for record in train_on_digits(digits, **options)[1]]
+    assert curve[-1] > 1.2 * plain[-1][distance]
+    assert curve[-1] < 1.3 * curve[6]
+
+
+def test_means_start_at_the_given_networks_which_stay_untouched(digits, loader):
+    networks = [mlp(), mlp()]
+    before = networks[1](digits[2]).softmax(-1).detach()
+    peers = Peers(networks, initial_scale=1e-6)
+    torch.testing.assert_close(peers.predict(digits[2], draws=1).peers[1], before)
+    fit(peers, loader)
+    assert torch.equal(networks[1](digits[2]).softmax(-1), before)
+
+
+def test_independent_peers_ignore_each_other(digits, loader):
+    first = mlp()
+    pairs = Peers([first, mlp()]), Peers([first, mlp()])
+    for peers in pairs:
+        fit(peers, loader, distillation=0, alpha=0, beta=0)
+    assert torch.equal(*(peers.predict(digits[2], draws=1).peers[0] for peers in pairs))
+
+
+def test_three_unlike_peers_can_use_all_but_parameter_diversity(digits, loader):
+    peers = Peers([mlp(), mlp(8), nn.Linear(64, 10)])
+    with pytest.raises(ValueError, match=r"2.weight is \(16, 24\) in peer 0 and \(8, 24\) in peer 1.*alpha=0"):
+        fit(peers, loader)
+    with pytest.raises(ValueError, match=r"one width, but the peers' are \[16, 8, 64\]"):
+        fit(peers, loader, alpha=0, feature_distance="l1")
+    last = fit(peers, loader, alpha=0)[-1]
+    assert math.isnan(last["param_ot"])
+    assert last["feature_fused"] > 0
+    assert peers.predict(digits[2], draws=1).peers.shape == (3, 450, 10)
+
+
+def test_predictions_depend_on_the_draws_but_not_on_the_batching(digits):
+    peers = Peers([nn.Sequential(nn.BatchNorm1d(64), mlp()) for _ in range(2)], initial_scale=0.5)
+    whole = peers.predict(digits[2], draws=2)
+    torch.testing.assert_close(peers.predict(DataLoader(TensorDataset(*digits[2:]), 200), draws=2), whole)
+    assert not torch.allclose(peers.predict(digits[2], draws=3).ensemble, whole.ensemble)
+    assert peers.training
+
+
+def test_trained_peers_can_be_copied_saved_and_loaded(digits, loader, tmp_path):
+    peers, fresh = Peers([mlp(), mlp()]), Peers([mlp(), mlp()])
+    fit(peers, loader, bfloat16=True)
+    torch.save(peers.state_dict(), tmp_path / "peers.pt")
+    fresh.load_state_dict(torch.load(tmp_path / "peers.pt", weights_only=True))
+    for other in (fresh, copy.deepcopy(peers)):
+        assert torch.equal(other.predict(digits[2], draws=1).peers, peers.predict(digits[2], draws=1).peers)
+
+
+def test_an_interrupted_fit_resumes_exactly(digits, tmp_path):
+    class Interrupted(TensorDataset):
+        left = math.inf
+
+        def __getitem__(self, row):
+            self.left -= 1
+            if self.left < 0:
+                raise KeyboardInterrupt
+            return super().__getitem__(row)
+
+    def run(peers, left, **options):
+        data = Interrupted(digits[0][:48], digits[1][:48])
+        data.left = left
+        loader = DataLoader(data, 16, shuffle=True, generator=torch.Generator().manual_seed(5))
+        return fit(peers, loader, **{"epochs": 4, "alpha": np.float64(2)} | options)
+
+    networks, path = [mlp(), mlp()], tmp_path / "new" / "peers.pt"
+    straight, resumed = Peers(networks), Peers([mlp(), mlp()])
+    history = run(straight, math.inf)
+    with pytest.raises(KeyboardInterrupt):
+        run(Peers(networks), 16 + 2 * 48 + 20, checkpoint=path)
+    assert run(resumed, 16 + 2 * 48, checkpoint=path) == history
+    torch.testing.assert_close(resumed.state_dict(), straight.state_dict(), rtol=0, atol=0)
+    with pytest.raises(ValueError, match=r"written with beta=2.0 \(now 1\)"):
+        run(resumed, math.inf, checkpoint=path, beta=1)
+
+
+def test_no_global_state_changes(digits, loader):
+    def state():
+        generators = torch.get_rng_state().tolist(), random.getstate()
+        return generators, pyro.settings.get(), list(pyro.get_param_store()), torch.is_grad_enabled()
+
+    peers = Peers([mlp(), mlp()])
+    before = state()
+    fit(peers, loader)
+    peers.predict(loader, draws=1)
+    assert state() == before
+
+
+def test_no_tensor_is_made_on_the_default_device(digits):
+    class Loader(list):
+        dataset = range(16)
+
+    peers = Peers([mlp(), mlp()])
+    with torch.device("meta"):
+        fit(peers, Loader([(digits[0][:16], digits[1][:16])]))
+        assert peers.predict(digits[2], draws=1).ensemble.isfinite().all()
+
+
+def test_a_sampled_subset_is_the_size_of_the_data(loader):
+    assert count_rows(loader) == 48
+    assert count_rows(DataLoader(loader.dataset, 4, sampler=SubsetRandomSampler(range(10)))) == 10
+
+
+@pytest.mark.parametrize(
+    ("networks", "options", "message"),
+    [
+        (mlp, {}, "not one Sequential"),
+        (lambda: [mlp()], {}, "two or more networks"),
+        (lambda: [mlp, mlp], {}, "instance of torch.nn.Module"),
+        (lambda: Peers([mlp(), mlp()]).networks, {}, "plain networks"),
+        (lambda: [mlp()] * 2, {}, "start with the same weights"),
+        (lambda: [mlp(classes=1), mlp(classes=1)], {}, "two or more classes"),
+        (lambda: [mlp(classes=4), mlp(classes=4)], {}, "labels must be 0 to 3"),
+        (lambda: [nn.Sequential(mlp(), nn.Flatten(0)) for _ in "ab"], {}, r"logits of shape \(16 rows, classes\)"),
+        (lambda: [mlp(), mlp()], {"blocks": ("1", "top")}, "no submodule 'top'"),
+        (lambda: [mlp(), mlp()], {"blocks": "13"}, "must name two submodules"),
+    ],
+)
+def test_bad_networks(networks, options, message, loader):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fit(Peers(networks(), **options), loader)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"epochs": 0},
+        {"learning_rate": 0},
+        {"temperature": 0},
+        {"alpha": -1},
+        {"beta": math.nan},
+        {"feature_distance": ""},
+    ],
+)
+def test_bad_options_are_named(option, loader):
+    with pytest.raises(ValueError, match=f"^{next(iter(option))} must be"):
+        fit(Peers([mlp(), mlp()]), loader, **option)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x, y: [(x, y)], "must be a DataLoader"),
+        (lambda x, y: DataLoader(TensorDataset(x, y), 1000, drop_last=True), "no batches"),
+        (lambda x, y: DataLoader(TensorDataset(x), 8), "pair of tensors"),
+        (lambda x, y: DataLoader(TensorDataset(x, y.float()), 8), "must be integers"),
+        (lambda x, y: DataLoader(TensorDataset(x.log(), y), 8), "NaN or infinite"),
+    ],
+)
+def test_bad_loaders(make, message, digits):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fit(Peers([mlp(), mlp()]), make(*digits[:2]))
+
+
+def test_divergence_is_an_error(loader):
+    with pytest.raises(DivergenceError):
+        fit(Peers([mlp(), mlp()]), loader, learning_rate=1e6)
+
+
+@pytest.mark.cuda
+def test_a_checkpoint_from_the_gpu_loads_on_the_cpu(digits, loader, tmp_path):
+    on_gpu, on_cpu = Peers([mlp(), mlp()]).cuda(), Peers([mlp(), mlp()])
+    for peers in (on_gpu, on_cpu):
+        fit(peers, loader, epochs=2, checkpoint=tmp_path / "peers.pt")
+    torch.testing.assert_close(on_cpu.state_dict(), on_gpu.state_dict(), check_device=False)
+    assert on_gpu.predict(digits[2]).ensemble.device.type == "cpu"
