@@ -1,0 +1,125 @@
+"""The tables and the figures of `mutual.py`."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from mutual_cell import PEERS
+from scipy.stats import t as student
+
+# (better, worse, where the supplement says so), by the peers' average accuracy.
+ORDERINGS = [
+    ("full", "mutual", "Tables A.1, A.3"),
+    ("full", "param-ot", "Tables A.3, A.4"),
+    ("full", "feature-fused", "Tables A.3, A.5"),
+    ("param-ot", "mutual", "Tables A.1, A.2"),
+    ("param-ot", "param-kl", "Table A.2"),
+    ("feature-fused", "mutual", "Table A.1"),
+    ("feature-fused", "feature-kl", "Table A.1"),
+    ("feature-kl", "feature-l1", "Table A.1"),
+    ("feature-kl", "feature-l2", "Table A.1"),
+    ("mutual", "feature-l1", "A.2.1, text"),
+    ("mutual", "feature-l2", "A.2.1, text"),
+    ("mutual", "independent", "its premise"),
+]
+SWEEP_WINNERS = {
+    "temperature": ("full", "Table A.3"),
+    "alpha": ("param-ot", "Table A.4"),
+    "beta": ("feature-fused", "Table A.5"),
+}
+DISTANCES = ["param_distance", "param_kl", "feature_l1", "feature_l2", "feature_kl", "feature_fused"]
+
+
+def tables(cells: list[dict[str, Any]]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The results, a row per setting, seed and peer, with the last epoch's distances; and those of every epoch."""
+    results, curves = [], []
+    for cell in cells:
+        key = {"setting": cell["setting"], "seed": cell["seed"]}
+        last = {name: value for name, value in cell["history"][-1].items() if name != "epoch"}
+        last["pretrained_accuracy"] = cell["scores"]["pretrained"]["accuracy"]
+        results += [key | {"peer": peer} | cell["scores"][peer] | last for peer in (*PEERS, "ensemble")]
+        curves += [key | record for record in cell["history"]]
+    names = {"param_ot": "param_distance"}
+    return pd.DataFrame(results).rename(columns=names), pd.DataFrame(curves).rename(columns=names)
+
+
+def summary(results: pd.DataFrame) -> str:
+    peers = results[results.peer != "ensemble"]
+    average = 100 * peers.pivot_table(index="seed", columns="setting", values="accuracy")
+    rows = []
+    for setting, runs in results.groupby("setting", sort=False):
+        own = peers[peers.setting == setting]
+        row = {"setting": setting, "seeds": runs.seed.nunique()}
+        row |= {peer: f"{100 * runs[runs.peer == peer].accuracy.mean():.2f}" for peer in (*PEERS, "ensemble")}
+        row["average"] = _with_error(average[setting])
+        if "mutual" in average:
+            row["vs mutual"] = "" if setting == "mutual" else _with_error(average[setting] - average["mutual"], "+")
+        rows.append(row | {"nll": f"{own.nll.mean():.3f}", "ece": f"{own.ece.mean():.3f}"})
+    distances = results.groupby("setting", sort=False)[DISTANCES].mean()
+    pretrained = 100 * results.groupby("seed").pretrained_accuracy.first()
+    return "\n".join(
+        [
+            "Accuracy in %, mean ± standard error over seeds; differences are paired. NLL and ECE are the peers' mean.",
+            pd.DataFrame(rows).to_string(index=False),
+            f"The deterministic network that the starred peer starts from: {_with_error(pretrained)}",
+            "\nDistances between the peers after the last epoch.",
+            distances.reset_index().to_string(index=False, float_format="{:.4g}".format),
+            *_orderings(average),
+        ]
+    )
+
+
+def verdict(differences: pd.Series) -> str:
+    """Whether a claim that these paired differences are positive survives a two-sided t test at 5 %."""
+    differences = differences.dropna()
+    if len(differences) < 2:
+        return "needs two seeds"
+    if abs(differences.mean()) <= student.ppf(0.975, len(differences) - 1) * differences.sem():
+        return "within noise"
+    return "holds" if differences.mean() > 0 else "reversed"
+
+
+def figures(curves: pd.DataFrame) -> dict[str, Figure]:
+    return {
+        "figure_a1": _figure(curves, "param_distance", "param-", "Figure A.1: distance between the guides (eq. 1)"),
+        "figure_a2": _figure(curves, "feature_fused", "feature-fused", "Figure A.2: KL between fused features"),
+    }
+
+
+def _figure(curves: pd.DataFrame, distance: str, prefix: str, title: str) -> Figure:
+    """Plain mutual learning beside the settings that act on `distance`; failing those, whatever was run."""
+    shown = curves[curves.setting.isin(["independent", "mutual", "full"]) | curves.setting.str.startswith(prefix)]
+    figure = Figure(figsize=(5, 3.4), layout="constrained")
+    axes = figure.add_subplot()
+    for setting, runs in (shown if len(shown) else curves).groupby("setting", sort=False):
+        by_epoch = runs.groupby("epoch")[distance].agg(["mean", "min", "max"])
+        (line,) = axes.plot(by_epoch["mean"], label=setting)
+        axes.fill_between(by_epoch.index, by_epoch["min"], by_epoch["max"], color=line.get_color(), alpha=0.15, lw=0)
+    axes.set(title=title, xlabel="epoch", ylabel="mean and range over seeds", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
+    return figure
+
+
+def _orderings(average: pd.DataFrame) -> list[str]:
+    claims = list(ORDERINGS)
+    for name, (winner, source) in SWEEP_WINNERS.items():
+        claims += [(winner, setting, source) for setting in average if setting.startswith(f"{name}=")]
+    rows = [
+        {
+            "claim": f"{better} > {worse}",
+            "source": source,
+            "difference": _with_error(average[better] - average[worse], "+"),
+            "verdict": verdict(average[better] - average[worse]),
+        }
+        for better, worse, source in claims
+        if better in average and worse in average
+    ]
+    heading = "\nThe supplement's orderings, each by a paired t test at 5 %, not corrected for their number."
+    return [heading, pd.DataFrame(rows).to_string(index=False)] if rows else []
+
+
+def _with_error(values: pd.Series, sign: str = "") -> str:
+    return f"{values.mean():{sign}.2f}" + (f" ± {values.sem():.2f}" if values.count() > 1 else "")
