@@ -108,7 +108,7 @@ def main(argv: list[str] | None = None) -> int:
         sys.exit(f"--batch-size {args.batch_size} is more than the {rows} training rows.")
 
     cells = [{"setting": setting, "seed": seed} for seed in args.seeds or (0, 1, 2) for setting in args.settings]
-    verbose = args.jobs == 1 or args.network != "mlp"
+    verbose = args.network != "mlp"  # an MLP's cell takes seconds, so the bar over cells is enough
     run = partial(run_cell, protocol=protocol, out=out, device=str(args.device), verbose=verbose)
     finished = study.run_cells(run, cells, protocol._asdict(), out, args.device, args.jobs)
 

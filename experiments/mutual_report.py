@@ -28,6 +28,7 @@ SWEEP_WINNERS = {
     "alpha": ("param-ot", "Table A.4"),
     "beta": ("feature-fused", "Table A.5"),
 }
+COLOURS = {"independent": "0.55", "mutual": "black", "full": "crimson"}  # the same in every figure
 DISTANCES = ["param_distance", "param_kl", "feature_l1", "feature_l2", "feature_kl", "feature_fused"]
 
 
@@ -89,15 +90,15 @@ def figures(curves: pd.DataFrame) -> dict[str, Figure]:
 
 def _figure(curves: pd.DataFrame, distance: str, prefix: str, title: str) -> Figure:
     """Plain mutual learning beside the settings that act on `distance`; failing those, whatever was run."""
-    shown = curves[curves.setting.isin(["independent", "mutual", "full"]) | curves.setting.str.startswith(prefix)]
+    shown = curves[curves.setting.isin(COLOURS) | curves.setting.str.startswith(prefix)]
     figure = Figure(figsize=(5, 3.4), layout="constrained")
     axes = figure.add_subplot()
     for setting, runs in (shown if len(shown) else curves).groupby("setting", sort=False):
         by_epoch = runs.groupby("epoch")[distance].agg(["mean", "min", "max"])
-        (line,) = axes.plot(by_epoch["mean"], label=setting)
+        (line,) = axes.plot(by_epoch["mean"], label=setting, color=COLOURS.get(setting))
         axes.fill_between(by_epoch.index, by_epoch["min"], by_epoch["max"], color=line.get_color(), alpha=0.15, lw=0)
     axes.set(title=title, xlabel="epoch", ylabel="mean and range over seeds", ylim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
     return figure

@@ -1,6 +1,6 @@
 """What is wrong with a user's networks or batches, said before it becomes an error deep inside PyTorch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,23 @@ from torch import Tensor, nn
 
 from probdicom.mutual.features import Reading
 from probdicom.mutual.objective import FEATURE_DISTANCES, Terms
+from probdicom.views.bayesian import BayesianNetwork
+
+
+def check_networks(networks: Iterable[nn.Module]) -> list[nn.Module]:
+    if isinstance(networks, nn.Module) and not isinstance(networks, nn.ModuleList):
+        raise TypeError(f"networks must be a list of two or more modules, not one {type(networks).__name__}.")
+    networks = list(networks)
+    if len(networks) < 2:
+        raise ValueError(f"Mutual learning needs two or more networks; got {len(networks)}.")
+    for network in networks:
+        if not isinstance(network, nn.Module):
+            raise TypeError(f"Each network must be an instance of torch.nn.Module; got a {type(network).__name__}.")
+        if isinstance(network, BayesianNetwork):
+            raise TypeError("Pass plain networks, not BayesianNetworks: Peers makes them Bayesian itself.")
+        if any(map(nn.parameter.is_lazy, network.parameters())):
+            raise ValueError("A network has lazy layers with no weights yet. Call it on one batch first.")
+    return networks
 
 
 def check_blocks(networks: Sequence[nn.Module], blocks: Sequence[str]) -> None:

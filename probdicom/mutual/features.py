@@ -28,7 +28,8 @@ def read(peer: BayesianNetwork, x: Tensor, blocks: Sequence[str] | None) -> Read
     named: dict[str, Tensor] = {}
 
     def keep_input(_layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        seen.extend(inputs[:1])
+        if inputs and len(inputs[0]) == len(x):  # not a layer that sees patches or time steps as its rows
+            seen.append(inputs[0])
 
     def output_keeper(name: str) -> Any:
         def keep_output(_block: nn.Module, _inputs: Any, output: Any) -> None:

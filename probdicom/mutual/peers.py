@@ -52,15 +52,7 @@ class Peers(nn.Module):
         initial_scale: float = 0.03,
     ) -> None:
         super().__init__()
-        if isinstance(networks, nn.Module) and not isinstance(networks, nn.ModuleList):
-            raise TypeError(f"networks must be a list of two or more modules, not one {type(networks).__name__}.")
-        networks = list(networks)
-        if strays := [type(network).__name__ for network in networks if not isinstance(network, nn.Module)]:
-            raise TypeError(f"Each network must be an instance of torch.nn.Module; got a {strays[0]}.")
-        if any(isinstance(network, BayesianNetwork) for network in networks):
-            raise TypeError("Pass plain networks, not BayesianNetworks: Peers makes them Bayesian itself.")
-        if len(networks) < 2:
-            raise ValueError(f"Mutual learning needs two or more networks; got {len(networks)}.")
+        networks = checks.check_networks(networks)
         if blocks is not None:
             checks.check_blocks(networks, blocks)
         self._blocks = None if blocks is None else tuple(blocks)

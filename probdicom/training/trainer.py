@@ -95,7 +95,8 @@ def train(
     written after that, and if it exists at the start, training goes on from it, random state included.
     """
     outcome = Outcome(
-        torch.full((runs,), torch.inf, device="cpu"), *torch.zeros(2, runs, dtype=torch.long, device="cpu")
+        torch.full((runs,), torch.inf, dtype=torch.float32, device="cpu"),
+        *torch.zeros(2, runs, dtype=torch.long, device="cpu"),
     )
     best_state = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
     active = torch.arange(runs, device="cpu")

@@ -91,6 +91,12 @@ def test_default_features_are_the_inputs_of_the_last_two_layers():
     torch.testing.assert_close(tuple(reading), (network(x), network[:2](x).mean(2), network[:4](x)))
 
 
+def test_default_features_skip_layers_whose_rows_are_patches():
+    network = nn.Sequential(nn.Flatten(0, 1), nn.Linear(4, 3), nn.Unflatten(0, (7, 2)), nn.Flatten(), nn.Linear(6, 2))
+    reading = read(BayesianNetwork(network), torch.randn(7, 2, 4), None)
+    assert reading.shallow.shape == reading.deep.shape == (7, 6)
+
+
 def test_named_blocks_are_read_before_an_in_place_layer_changes_them():
     network = nn.Sequential(nn.Linear(4, 6), nn.ReLU(inplace=True), nn.Linear(6, 5), nn.Linear(5, 2))
     x = torch.randn(7, 4)

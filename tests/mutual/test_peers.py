@@ -175,6 +175,7 @@ def test_a_sampled_subset_is_the_size_of_the_data(loader):
         (lambda: [mlp()], {}, "two or more networks"),
         (lambda: [mlp, mlp], {}, "instance of torch.nn.Module"),
         (lambda: Peers([mlp(), mlp()]).networks, {}, "plain networks"),
+        (lambda: [nn.LazyLinear(10), mlp()], {}, "Call it on one batch first"),
         (lambda: [mlp()] * 2, {}, "start with the same weights"),
         (lambda: [mlp(classes=1), mlp(classes=1)], {}, "two or more classes"),
         (lambda: [mlp(classes=4), mlp(classes=4)], {}, "labels must be 0 to 3"),
