@@ -51,15 +51,9 @@ def at_least(minimum: int) -> Callable[[str], int]:
 
 def record(out: Path, settings: Mapping[str, Any], device: torch.device) -> None:
     """Write `config.json`: the command, the settings, the hardware and the library versions."""
-    config = {
-        "command": sys.argv,
-        "settings": settings,
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})",
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
-    }
     try:
         out.mkdir(parents=True, exist_ok=True)
-        _write_json(out / "config.json", config)
+        _write_json(out / "config.json", {"command": sys.argv} | _configuration(settings, device))
     except OSError as error:
         sys.exit(f"Cannot write to {out}: {error}")
 
@@ -74,12 +68,14 @@ def run_cells(
 ) -> Finished:
     """Call `run(**cell)` for each cell that `out` does not hold yet. A cell that fails costs no other.
 
-    `settings` is whatever else decides a cell's result; cells of other settings are never mixed in.
+    `settings` is whatever else decides a cell's result. Cells of other settings, hardware or library
+    versions are never mixed in.
     """
-    settings = json.loads(json.dumps(settings))
-    config = out / "config.json"
-    if any(out.glob("cells/*.json")) and not (config.exists() and _read_json(config)["settings"] == settings):
-        sys.exit(f"{out} holds results of other settings. Choose another --out, or delete it.")
+    if any(out.glob("cells/*.json")):
+        earlier = _read_json(out / "config.json") if (out / "config.json").exists() else {}
+        for key, value in _configuration(settings, device).items():
+            if earlier.get(key) != value:
+                sys.exit(f"{out} holds results of other {key}: {earlier.get(key)}. Choose another --out, or delete it.")
     record(out, settings, device)
     (out / "cells").mkdir(exist_ok=True)
 
@@ -103,6 +99,14 @@ def run_cells(
 def mean_and_deviation(values: pd.Series, digits: int = 3) -> str:
     """Over seeds; one seed has no deviation."""
     return f"{values.mean():.{digits}f}" + (f" ± {values.std():.{digits}f}" if len(values) > 1 else "")
+
+
+def _configuration(settings: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+    return {
+        "settings": json.loads(json.dumps(settings)),
+        "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})",
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+    }
 
 
 def _run_cell(run: Callable[..., dict[str, Any]], cell: Cell, path: Path) -> str | None:

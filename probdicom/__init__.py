@@ -4,19 +4,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from probdicom import consensus, datasets
+    from probdicom import checks, consensus, datasets, mutual
     from probdicom.estimator.regressor import DiCoMRegressor
-    from probdicom.objectives.scales import fit_prior
+    from probdicom.objectives.scales import FittedPrior, fit_prior
     from probdicom.training.trainer import DivergenceError
     from probdicom.views.bayesian import BayesianNetwork
 
 __version__ = "0.1.0"
-__all__ = ["BayesianNetwork", "DiCoMRegressor", "DivergenceError", "consensus", "datasets", "fit_prior"]
+__all__ = [
+    "BayesianNetwork",
+    "DiCoMRegressor",
+    "DivergenceError",
+    "FittedPrior",
+    "checks",
+    "consensus",
+    "datasets",
+    "fit_prior",
+    "mutual",
+]
 
 _HOMES = {
     "BayesianNetwork": "views.bayesian",
     "DiCoMRegressor": "estimator.regressor",
     "DivergenceError": "training.trainer",
+    "FittedPrior": "objectives.scales",
     "fit_prior": "objectives.scales",
 }
 

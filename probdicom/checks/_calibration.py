@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 from pyro import poutine
-from pyro.distributions import Normal
 from torch import Tensor
 
 from probdicom import consensus
 from probdicom.checks._densities import effective_size, log_density
 from probdicom.checks._report import Check, Report
 from probdicom.consensus import Prior
+from probdicom.consensus.potentials import is_gaussian
 from probdicom.training.scope import isolated_pyro, seeded
 
 LogMarginal = Callable[[Tensor, Tensor], Tensor]
@@ -43,7 +43,7 @@ def calibration(
     default `consensus.log_marginal`; with others, through the explicit model and its guide.
     The report's draws are the ranks, in [0, 1].
     """
-    if prior.view_potential is Normal and prior.label_potential is Normal:
+    if is_gaussian(prior.view_potential) and is_gaussian(prior.label_potential):
         claim = claim or consensus.log_marginal
     elif claim is not None:
         raise ValueError("A claimed log marginal needs Gaussian potentials; others run through the explicit model.")

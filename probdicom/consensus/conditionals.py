@@ -11,7 +11,7 @@ import torch
 from pyro.distributions import Categorical, MixtureSameFamily, Normal
 from torch import Tensor
 
-from probdicom.consensus.potentials import Potential, combine, precision_weighted
+from probdicom.consensus.potentials import Potential, combine, is_gaussian, precision_weighted
 
 
 def log_marginal(views: Tensor, scales: Tensor | float) -> Tensor:
@@ -44,7 +44,12 @@ def predictive(
     view_potential: Potential = Normal,
     label_potential: Potential = Normal,
 ) -> Normal | MixtureSameFamily:
-    """y | f ~ N(μ, v + σ_y²): a new label, which is less certain than the consensus. Shapes: (..., M) -> (...)."""
+    """y | f ~ N(μ, v + σ_y²): a new label, which is less certain than the consensus. Shapes: (..., M) -> (...).
+
+    A label potential other than the Gaussian needs a `y_scale` of 0.2 √v or more for an accurate density.
+    """
+    if not is_gaussian(label_potential) and not isinstance(y_scale, Tensor) and y_scale == 0:
+        raise ValueError("A label potential other than the Gaussian needs a positive y_scale.")
     return read_label(posterior(views, scales, view_potential=view_potential), y_scale, label_potential)
 
 
@@ -53,7 +58,7 @@ def read_label(f_c: Normal, y_scale: Tensor | float, potential: Potential) -> No
 
     The rule's steps are 0.2 deviations of `f_c`, so it needs a `y_scale` of at least that size.
     """
-    if potential is Normal:
+    if is_gaussian(potential):
         return Normal(f_c.loc, (f_c.scale.square() + y_scale**2).sqrt())
     z = torch.linspace(-5, 5, 51, dtype=f_c.loc.dtype, device=f_c.loc.device)
     nodes = f_c.loc[..., None] + f_c.scale[..., None] * z
@@ -76,6 +81,7 @@ def view_scales(views: Tensor, scales: Tensor | float) -> Tensor:
 
 def like(views: Tensor, value: Tensor | float) -> Tensor:
     """`value` with the dtype and device of `views`."""
-    if not views.is_floating_point():
-        raise TypeError(f"views must be a floating-point tensor; got {views.dtype}.")
+    if not (isinstance(views, Tensor) and views.is_floating_point()):
+        got = views.dtype if isinstance(views, Tensor) else type(views).__name__
+        raise TypeError(f"views must be a floating-point tensor; got {got}.")
     return torch.as_tensor(value, dtype=views.dtype, device=views.device)

@@ -21,6 +21,10 @@ def student_t(df: float = 4.0) -> Potential:
     return partial(StudentT, df)
 
 
+def is_gaussian(potential: Potential) -> bool:
+    return potential in (Normal, torch.distributions.Normal)
+
+
 def precision_weighted(values: Tensor, precisions: Tensor) -> tuple[Tensor, Tensor]:
     """μ = v Σ f_m / σ_m² and v = 1 / Σ σ_m⁻². Shapes: (..., K) -> (...)."""
     variance = precisions.sum(-1, keepdim=True).reciprocal()
@@ -35,7 +39,7 @@ def combine(groups: Sequence[Readings]) -> Normal:
     """
     values = _join([values for values, _, _ in groups])
     loc, variance = precision_weighted(values, _join([scales**-2 for _, scales, _ in groups]))
-    if any(potential is not Normal for _, _, potential in groups):
+    if any(not is_gaussian(potential) for _, _, potential in groups):
         loc = groups[0][0].quantile(0.5, dim=-1)
         for _ in range(_REWEIGHTINGS):
             precisions = [_effective_precision(group, loc, variance) for group in groups]
@@ -46,7 +50,7 @@ def combine(groups: Sequence[Readings]) -> Normal:
 def _effective_precision(readings: Readings, loc: Tensor, variance: Tensor) -> Tensor:
     """−2 d log p / d r² at the expected squared residual r², as a secant: any symmetric potential will do."""
     values, scales, potential = readings
-    if potential is Normal:
+    if is_gaussian(potential):
         return scales**-2
     squared = (values - loc[..., None]).square() + variance[..., None] + 1e-2 * scales.square()
     near, far = potential(scales.new_zeros(()), scales).log_prob(torch.stack([0.8 * squared, 1.2 * squared]).sqrt())

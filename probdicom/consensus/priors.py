@@ -12,7 +12,7 @@ import torch
 from pyro.distributions import LogNormal, Normal
 from torch import Tensor
 
-from probdicom.consensus.potentials import Potential, student_t
+from probdicom.consensus.potentials import Potential, is_gaussian, student_t
 
 PAPER_SCALE = math.sqrt(0.5)  # at σ_m² = ½ and σ_y = 0, the loss is the paper's equation 10
 
@@ -76,7 +76,7 @@ class HeavyTailed(Prior):
 
 def fixed_y_scale(label_potential: Potential) -> float:
     """σ_y while the views train. The paper's label is exact; any other potential needs a width to act."""
-    return 0.0 if label_potential is Normal else 0.25
+    return 0.0 if is_gaussian(label_potential) else 0.25
 
 
 def _sample_scale(name: str, x: Tensor, *shape: int) -> Tensor:

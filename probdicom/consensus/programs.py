@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import pyro
-from pyro.distributions import Normal
+from pyro.distributions import Independent, Normal
+from pyro.poutine.runtime import get_plates
 from torch import Tensor
 
 from probdicom.consensus.conditionals import like, log_marginal, predictive, view_scales
@@ -33,9 +34,9 @@ def model(
     flat = Normal(views.detach().mean(-1), 1.0).mask(False)  # density 1; its draws only start samplers
     label_is_exact = y is not None and not y_scale.any()
 
-    with _plates(views):
+    with _plates(views, latent=True):
         f_c = pyro.sample("f_c", flat, obs=y if label_is_exact else None)
-        pyro.sample("views", view_potential(f_c[..., None], scales).to_event(1), obs=views)
+        pyro.sample("views", Independent(view_potential(f_c[..., None], scales), 1), obs=views)
         if y is not None and not label_is_exact:
             pyro.sample("y", label_potential(f_c, y_scale), obs=y)
     return f_c
@@ -61,13 +62,13 @@ def guide(
             return
         readings.append((y[..., None], y_scale[..., None], label_potential))
 
-    with _plates(views):
+    with _plates(views, latent=True):
         pyro.sample("f_c", combine(readings))
 
 
 def collapsed(views: Tensor, scales: Tensor | float, y: Tensor | None = None, y_scale: Tensor | float = 0.0) -> None:
     """The collapsed form: `model` with Gaussian potentials and `f_c` integrated out. It needs no guide."""
-    with _plates(views):
+    with _plates(views, latent=False):
         log_density = log_marginal(views, scales)
         with views.device:  # or `factor` would move its argument to the default device
             pyro.factor("views", log_density)
@@ -79,14 +80,21 @@ def label_given_views(
     views: Tensor, scales: Tensor | float, y: Tensor, y_scale: Tensor | float = 0.0, **potentials: Potential
 ) -> None:
     """p(y | f) alone, which asks the consensus to be right and not the views to agree."""
-    with _plates(views):
+    with _plates(views, latent=False):
         pyro.sample("y", predictive(views, scales, y_scale, **potentials), obs=y)
 
 
 @contextmanager
-def _plates(views: Tensor) -> Iterator[None]:
+def _plates(views: Tensor, *, latent: bool) -> Iterator[None]:
+    """A plate for each leading axis that has several entries, unless the caller has opened one for it.
+
+    Autoguides need the sizes of a latent site's plates. Elsewhere a size would only cost time.
+    """
+    opened = {frame.dim for frame in get_plates()}
     with ExitStack() as stack:
         for dim, size in enumerate(views.shape[:-1], start=1 - views.ndim):
-            if size > 1:  # a single entry needs no plate, and every plate slows every site
-                stack.enter_context(pyro.plate(f"axis{dim}", dim=dim))
+            if size > 1 and dim not in opened:
+                stack.enter_context(
+                    pyro.plate(f"axis{dim}", size if latent else None, dim=dim, device=str(views.device))
+                )
         yield

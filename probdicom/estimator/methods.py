@@ -30,12 +30,8 @@ class Method:
 
 def parse_method(name: str, modules: Sequence[nn.Module] | None = None, augment: Augmentation | None = None) -> Method:
     """The method called `name`, on a user's `modules` if there are any."""
-    if modules is not None and not (
-        isinstance(modules, Sequence | nn.ModuleList)
-        and len(modules)
-        and all(isinstance(module, nn.Module) for module in modules)
-    ):
-        raise ValueError("views must be a non-empty list of torch.nn.Module instances, one per view.")
+    if modules is not None:
+        _check_modules(modules)
     if augment is not None and not callable(augment):
         raise ValueError(f"augment must be a function from a tensor of rows to a tensor; got {augment!r}.")
 
@@ -53,3 +49,16 @@ def parse_method(name: str, modules: Sequence[nn.Module] | None = None, augment:
             f"use 'dicom-n-{len(modules)}' or 'bayes-n-{len(modules)}'."
         )
     return method
+
+
+def _check_modules(modules: Sequence[nn.Module]) -> None:
+    listed = isinstance(modules, Sequence | nn.ModuleList) and len(modules)
+    if not (listed and all(isinstance(module, nn.Module) for module in modules)):
+        raise ValueError("views must be a non-empty list of torch.nn.Module instances, one per view.")
+    if len(set(modules)) < len(modules):
+        raise ValueError("views holds one module twice, so those views would start alike. Build each anew.")
+    for index, module in enumerate(modules):
+        if any(isinstance(part, BayesianNetwork) for part in module.modules()):
+            raise ValueError(f"views[{index}] is already Bayesian. Pass the plain module, with method='bayes-n-M'.")
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise ValueError(f"views[{index}] has lazy layers. Call it once on a batch, or give their sizes.")

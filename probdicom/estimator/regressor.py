@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from pyro.distributions import Normal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_array, check_random_state, check_scalar, gen_batches
@@ -16,11 +15,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
 from probdicom.consensus import Prior
+from probdicom.consensus.potentials import is_gaussian
 from probdicom.estimator.methods import Method, parse_method
 from probdicom.estimator.predictor import Predictor
 from probdicom.estimator.scaling import Scaling
 from probdicom.estimator.search import Search
 from probdicom.objectives.dicom import check_kappa_csc
+from probdicom.objectives.scales import latent_sites
 from probdicom.objectives.tempering import TemperedConsensus, check_kappa_div
 from probdicom.training.batches import Batch
 from probdicom.training.scope import resolve_device
@@ -124,7 +125,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         # None must not advance NumPy's global generator.
         random = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
         training, held_out = self._split(np.flatnonzero(labelled), random)
-        self._scaling = Scaling.of(inputs, targets[training], robust=prior.label_potential is not Normal)
+        self._scaling = Scaling.of(inputs, targets[training], robust=not is_gaussian(prior.label_potential))
         semi_supervised = method.n_views > 1 and not labelled.all()
         grid = self._grid(diversity=method.n_views > 1, consistency=semi_supervised)
         search = Search(
@@ -147,6 +148,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
         rows = batch(training, inputs[~labelled] if semi_supervised else inputs[:0])
         validation = batch(held_out, inputs[:0])
+        latent_sites(prior, validation.x.cpu(), method.n_views)  # a broken prior fails now, not after training
         views, outcome = search.best_views(grid, rows, validation)
         self._predictor = Predictor.calibrated(views, prior, validation, search.seed, self.verbose)
         self.kappa_div_, self.kappa_csc_ = grid[outcome.score.argmin()].tolist()
@@ -165,6 +167,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         chunks = [self._predictor(self._scaling.inputs(inputs[rows])) for rows in gen_batches(len(inputs), _CHUNK_ROWS)]
         loc, scale = (torch.cat(parts).numpy() * self._scaling.y_scale for parts in zip(*chunks, strict=True))
         mean = (loc + self._scaling.y_loc).reshape(-1, *self._target_shape)
+        if return_std and not np.isfinite(scale).all():
+            raise ValueError("The prior's label potential has no finite variance, so there is no standard deviation.")
         return (mean, scale.reshape(mean.shape)) if return_std else mean
 
     def noise_scales(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -178,6 +182,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         """R² on the labelled rows."""
         predictions = self.predict(X)
         targets, labelled = _check_targets(y, len(predictions))
+        if not labelled.any():
+            raise ValueError("No row to score has a label. In cross-validation, shuffle the rows.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
         return float(r2_score(targets[labelled], predictions[labelled], sample_weight=weights))
 
@@ -235,6 +241,8 @@ def _check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """`y` as floats, and which of its rows are labelled."""
     if y is None:
         raise ValueError("DiCoMRegressor requires y to be passed, but the target y is None.")
+    if isinstance(y, np.ma.MaskedArray):
+        y = np.ma.filled(y.astype(float), np.nan)
     targets = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
     if len(targets) != rows:
         raise ValueError(f"X has {rows} rows but y has {len(targets)}. Mark each unlabelled row with NaN in y.")

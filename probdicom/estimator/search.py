@@ -98,4 +98,4 @@ class Search:
             views, _ = moments(lambda: objective.views(validation.x), _VALIDATION_DRAWS if self.method.bayesian else 1)
         predictive = consensus.predictive(views, objective.scales, objective.y_scale, **self.consensus.potentials)
         loss = -predictive.log_prob(validation.y).mean((1, 2))
-        return loss.masked_fill(predictive.mean.abs().amax((1, 2)) > _RUNAWAY, torch.inf)
+        return loss.masked_fill(views.mean(-1).abs().amax((1, 2)) > _RUNAWAY, torch.inf)

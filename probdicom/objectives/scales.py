@@ -1,7 +1,10 @@
 """Fitting a prior's scales to views that are held fixed."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+import pyro
 import torch
 from pyro import poutine
 from pyro.distributions import MixtureSameFamily, Normal
@@ -11,11 +14,15 @@ from torch import Tensor, nn
 
 from probdicom import consensus
 from probdicom.consensus import Prior
+from probdicom.consensus.conditionals import like
 from probdicom.objectives.tempering import Agreement, Labels, TemperedConsensus, check_kappa_div
 from probdicom.training.scope import isolated_pyro, seeded
 from probdicom.training.trainer import train
 
+Array = Tensor | np.ndarray
+
 _STEPS_PER_EPOCH, _EPOCHS, _LEARNING_RATE = 50, 12, 0.05
+_MAX_GRAD_NORM = 5.0  # or the huge first gradients of a scale that starts too small would stall Adam
 
 
 @dataclass(frozen=True)
@@ -30,18 +37,20 @@ class FittedPrior:
         """The views' scales (rows, M) and the label's (rows,) at the inputs `x` (rows, inputs)."""
         with poutine.block(), poutine.condition(data=self.values):
             scales, y_scale = self.prior.scales(x, self.n_views)
-        return scales.expand(len(x), self.n_views), y_scale.expand(len(x))
+        return like(x, scales).expand(len(x), self.n_views), like(x, y_scale).expand(len(x))
 
-    def posterior(self, views: Tensor, x: Tensor | None = None) -> Normal:
+    def posterior(self, views: Array, x: Array | None = None) -> Normal:
         """The consensus of `views` (rows, M)."""
-        scales, _ = self.scales(_inputs(views, x))
+        views, x = _tensors(views, x)
+        scales, _ = self.scales(x)
         return consensus.posterior(views, scales, view_potential=self.prior.view_potential)
 
-    def predictive(self, views: Tensor, x: Tensor | None = None) -> Normal | MixtureSameFamily:
+    def predictive(self, views: Array, x: Array | None = None) -> Normal | MixtureSameFamily:
         """The distribution of a new label, given `views` (rows, M)."""
+        views, x = _tensors(views, x)
         return consensus.predictive(
             views,
-            *self.scales(_inputs(views, x)),
+            *self.scales(x),
             view_potential=self.prior.view_potential,
             label_potential=self.prior.label_potential,
         )
@@ -49,9 +58,9 @@ class FittedPrior:
 
 def fit_prior(
     prior: Prior,
-    views: Tensor,
-    y: Tensor,
-    x: Tensor | None = None,
+    views: Array,
+    y: Array,
+    x: Array | None = None,
     *,
     kappa_div: float = 0.0,
     seed: int = 0,
@@ -63,7 +72,8 @@ def fit_prior(
     `kappa_div=0` believes the model, in which views that agree are accurate. Views that share errors
     call for `kappa_div=1`, which judges them by the labels alone.
     """
-    x = _inputs(views, x)
+    views, x = _tensors(views, x)
+    y = torch.as_tensor(y, dtype=views.dtype, device=views.device)
     if views.ndim != 2 or y.shape != views.shape[:1] or x.ndim != 2 or len(x) != len(views):
         raise ValueError(
             "Expected views (rows, M), y (rows,) and x (rows, inputs); "
@@ -74,9 +84,9 @@ def fit_prior(
     check_kappa_div(torch.tensor([kappa_div], device="cpu"))
 
     with seeded(seed, views.device), isolated_pyro(), torch.enable_grad():
-        if not poutine.trace(prior.scales).get_trace(x, views.shape[1]).stochastic_nodes:
+        if not latent_sites(prior, x, views.shape[1]):
             return FittedPrior(prior, views.shape[1], {})
-        objective = ScaleObjective(prior, views.detach(), y.to(views), x, kappa_div)
+        objective = ScaleObjective(prior, views.detach(), y, x, kappa_div)
         optimizer = torch.optim.Adam(objective.parameters(), _LEARNING_RATE, betas=(0.9, 0.99))
         train(
             objective,
@@ -84,11 +94,31 @@ def fit_prior(
             None,
             optimizer,
             max_epochs=_EPOCHS,
+            max_grad_norm=_MAX_GRAD_NORM,
             scheduler=torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _EPOCHS * _STEPS_PER_EPOCH),
             progress="scales" if verbose else None,
         )
         medians = objective.latents.median(x, views.shape[1])
     return FittedPrior(prior, views.shape[1], {name: value.detach() for name, value in medians.items()})
+
+
+def latent_sites(prior: Prior, x: Tensor, n_views: int) -> list[str]:
+    """The names of the prior's latent sites. On the way, a few draws show whether it keeps the contract."""
+    name = f"{type(prior).__name__}.scales"
+    with seeded(0, x.device), pyro.get_param_store().scope():
+        traces = [poutine.trace(prior.scales).get_trace(x, n_views) for _ in range(20)]
+    for trace in traces:
+        if trace.param_nodes:
+            raise ValueError(f"{name} has the parameter {trace.param_nodes[0]!r}. Give it a prior, with pyro.sample.")
+        returned: Any = trace.nodes["_RETURN"]["value"]
+        try:
+            scales, y_scale = (like(x, part) for part in returned)
+            scales.expand(len(x), n_views), y_scale.expand(len(x))
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(f"{name} must return scales that broadcast to (rows, M) and to (rows,).") from error
+        if (scales <= 0).any() or (y_scale < 0).any():
+            raise ValueError(f"{name} must return positive scales, whatever it draws.")
+    return traces[0].stochastic_nodes
 
 
 class ScaleObjective(nn.Module):
@@ -116,12 +146,13 @@ class ScaleObjective(nn.Module):
 
     def _read(self, scales: Tensor, y_scale: Tensor) -> tuple[Agreement, Labels]:
         rows = self.labelled
-        scales, y_scale = scales.expand_as(self.views), y_scale.expand_as(self.y)
+        scales, y_scale = like(self.x, scales).expand_as(self.views), like(self.x, y_scale).expand_as(self.y)
         return (
             Agreement(self.views, scales, self.weight),
             Labels(self.views[rows], scales[rows], self.y[rows], y_scale[rows], 1.0),
         )
 
 
-def _inputs(views: Tensor, x: Tensor | None) -> Tensor:
-    return views.new_empty(len(views), 0) if x is None else x.to(views)
+def _tensors(views: Array, x: Array | None) -> tuple[Tensor, Tensor]:
+    views = views if isinstance(views, Tensor) else torch.tensor(np.asarray(views, dtype=float))
+    return views, like(views, views.new_empty(len(views), 0) if x is None else torch.as_tensor(x, device=views.device))

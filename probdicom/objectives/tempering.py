@@ -9,7 +9,7 @@ from pyro.poutine.scale_messenger import ScaleMessenger
 from torch import Tensor
 
 from probdicom.consensus import programs
-from probdicom.consensus.potentials import Potential
+from probdicom.consensus.potentials import Potential, is_gaussian
 
 
 class Agreement(NamedTuple):
@@ -53,7 +53,7 @@ class TemperedConsensus:
     @property
     def explicit(self) -> bool:
         """Whether `f_c` is sampled. By default it is integrated out wherever that has a closed form."""
-        return self.force_explicit or self.view_potential is not Normal
+        return self.force_explicit or not is_gaussian(self.view_potential)
 
     @property
     def potentials(self) -> dict[str, Potential]:
@@ -65,6 +65,8 @@ class TemperedConsensus:
                 programs.model(agreement.views, agreement.scales, view_potential=self.view_potential)
             else:
                 programs.collapsed(agreement.views, agreement.scales)
+        if not labels.y.numel():
+            return
         with poutine.scale(scale=labels.weight):
             programs.label_given_views(labels.views, labels.scales, labels.y, labels.y_scale, **self.potentials)
 

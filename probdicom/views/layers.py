@@ -35,7 +35,7 @@ class StackedLinear(nn.Module):
         return out.relu_() if self.relu else out
 
 
-WEIGHTED_LAYERS = (StackedLinear, nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+WEIGHTED_LAYERS = (StackedLinear, nn.Linear, nn.modules.conv._ConvNd)
 
 
 class StackedMLP(PyroModule):

@@ -13,8 +13,8 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from torch import nn
 
-from probdicom import DiCoMRegressor, DivergenceError
-from probdicom.consensus import Asymmetric, HeavyTailed, Heteroscedastic
+from probdicom import BayesianNetwork, DiCoMRegressor, DivergenceError
+from probdicom.consensus import Asymmetric, HeavyTailed, Heteroscedastic, Prior
 
 
 def small(method="dicom-n-2", **settings):
@@ -162,6 +162,33 @@ def test_the_callers_default_device_and_grad_mode_do_not_matter(table):
     np.testing.assert_array_equal(predictions, small("bayes-n-2").fit(X, y).predict(X))
 
 
+def test_float64_as_the_default_dtype(table):
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert small("bayes-n-2", max_epochs=15).fit(*table[:2]).score(*table[:2]) > 0.8
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_masked_label_is_no_label_and_pytorchs_normal_is_pyros(table):
+    X, y, _ = table
+    expected = small().fit(X, y).predict(X)
+    np.testing.assert_array_equal(small().fit(X, np.ma.array(np.nan_to_num(y), mask=np.isnan(y))).predict(X), expected)
+    prior = Prior(view_potential=torch.distributions.Normal, label_potential=torch.distributions.Normal)
+    np.testing.assert_array_equal(small(prior=prior).fit(X, y).predict(X), expected)
+
+
+def test_what_does_not_exist_is_an_error_and_not_nan(table):
+    X, y, _ = table
+    prior = Prior(view_potential=torch.distributions.Laplace, label_potential=torch.distributions.Cauchy)
+    model = small(prior=prior).fit(X, y)
+    assert np.isfinite(model.predict(X)).all()
+    with pytest.raises(ValueError, match="no finite variance"):
+        model.predict(X, return_std=True)
+    with pytest.raises(ValueError, match="No row to score has a label"):
+        model.score(X[80:], y[80:])
+
+
 def with_value(array, value):
     array = array.copy()
     array.flat[4] = value
@@ -203,6 +230,9 @@ def test_bad_data_is_named(table, spoil, message):
         ({"views": [nn.Linear(3, 1), nn.Linear(3, 2)]}, r"views\[1\] returned shape"),
         ({"parameter_diversity": 1}, "needs two or more Bayesian views"),
         ({"method": "bayes-n-2", "feature_diversity": -1}, "feature_diversity must be"),
+        ({"views": [nn.Linear(3, 1)] * 2}, "one module twice"),
+        ({"views": [nn.Linear(3, 1), nn.LazyLinear(1)]}, "lazy layers"),
+        ({"views": [nn.Linear(3, 1), BayesianNetwork(nn.Linear(3, 1))]}, "already Bayesian"),
         ({"augment": lambda x: x[:, :1]}, "augment must return"),
     ],
 )

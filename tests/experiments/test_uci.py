@@ -76,6 +76,9 @@ def test_a_failed_cell_costs_no_other_and_a_rerun_does_only_what_is_missing(tmp_
     assert (tmp_path / "results.csv").read_text() == (tmp_path / "whole" / "results.csv").read_text()
     with pytest.raises(SystemExit, match="other settings"):
         run(tmp_path, *arguments, "--protocol", "paper")
+    monkeypatch.setattr(uci.study, "version", lambda _: "99.0")
+    with pytest.raises(SystemExit, match="other versions"):
+        run(tmp_path, *arguments)
 
 
 def test_the_script_runs_in_parallel_from_any_folder_and_beats_the_mean(tmp_path):

@@ -1,10 +1,10 @@
 import pyro
 import pytest
 import torch
-from pyro.distributions import HalfNormal
+from pyro.distributions import HalfNormal, Normal
 
 from probdicom import fit_prior
-from probdicom.consensus import Asymmetric, Heteroscedastic, Prior
+from probdicom.consensus import Asymmetric, HeavyTailed, Heteroscedastic, Prior
 
 
 def test_a_prior_without_latent_sites_gives_the_plain_mean():
@@ -16,7 +16,7 @@ def test_a_prior_without_latent_sites_gives_the_plain_mean():
 def test_a_users_prior_is_fitted_from_unlabelled_rows_alone_without_touching_global_state():
     class Shared(Prior):
         def scales(self, x, n_views):
-            return pyro.sample("scale", HalfNormal(x.new_ones(()))), x.new_zeros(())
+            return pyro.sample("scale", HalfNormal(x.new_ones(()))), 0.0
 
     views = torch.randn(400, 1, dtype=torch.float64) + 0.3 * torch.randn(400, 3, dtype=torch.float64)
     state = torch.get_rng_state()
@@ -24,6 +24,17 @@ def test_a_users_prior_is_fitted_from_unlabelled_rows_alone_without_touching_glo
     assert fitted.values["scale"].item() == pytest.approx(views.var(-1).mean().sqrt().item(), rel=0.02)
     assert not list(pyro.get_param_store())
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_arrays_in_large_units_without_labels_under_heavy_tails():
+    views = 1000 * torch.distributions.StudentT(4).sample((200, 3)).numpy()
+    fitted = fit_prior(HeavyTailed(), views, views[:, 0] * float("nan"))
+    assert fitted.values["scale"].item() == pytest.approx(1000, rel=0.2)
+    assert fitted.posterior(views).batch_shape == (200,)
+
+
+def prior_of(scales):
+    return type("Own", (Prior,), {"scales": lambda self, x, n_views: scales()})()
 
 
 def test_two_views_that_share_an_error_do_not_outvote_a_good_one_at_kappa_div_1():
@@ -39,6 +50,15 @@ def test_two_views_that_share_an_error_do_not_outvote_a_good_one_at_kappa_div_1(
         (Asymmetric(), torch.zeros(4, 2), torch.zeros(3), {}, "Expected views"),
         (Asymmetric(), torch.full((4, 2), torch.inf), torch.zeros(4), {}, "finite"),
         (Asymmetric(), torch.zeros(4, 2), torch.zeros(4), {"kappa_div": 2}, "kappa_div"),
+        (
+            prior_of(lambda: (pyro.param("s", torch.ones(())), 0.1)),
+            torch.zeros(4, 2),
+            torch.zeros(4),
+            {},
+            "pyro.sample",
+        ),
+        (prior_of(lambda: (pyro.sample("s", Normal(0.0, 1)), 0.1)), torch.zeros(4, 2), torch.zeros(4), {}, "positive"),
+        (prior_of(lambda: (torch.ones(4), 0.1)), torch.zeros(4, 2), torch.zeros(4), {}, "broadcast"),
         (Heteroscedastic(), torch.zeros(4, 2), torch.zeros(4), {}, "needs the inputs"),
     ],
 )

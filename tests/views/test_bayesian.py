@@ -6,7 +6,7 @@ import pyro
 import pytest
 import torch
 from pyro import poutine
-from pyro.infer import Trace_ELBO, TraceMeanField_ELBO
+from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
 from torch import nn
 
 from probdicom import BayesianNetwork
@@ -31,6 +31,47 @@ def test_means_start_from_the_given_network_which_stays_as_it_was():
         parameter.data.zero_()
     assert torch.equal(network(x), expected)
     assert type(network[0]) is nn.Conv2d
+
+
+class Tangled(nn.Module):
+    """Layers that are shared, sliced, transposed and read from outside."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.up = nn.Linear(4, 4), nn.ConvTranspose1d(4, 2, 3)
+        self.layers = nn.Sequential(self.first, nn.Tanh(), self.first, nn.Linear(4, 4))
+        self.attention = nn.MultiheadAttention(4, 2)
+
+    def forward(self, x):
+        x = self.layers[3:](self.layers[:3](x))
+        return self.up(self.attention(x, x, x)[0][..., None])
+
+
+def test_any_wiring_of_the_layers_gets_the_guides_weights():
+    network, x = Tangled(), torch.randn(5, 4)
+    bayesian = BayesianNetwork(network, initial_scale=1e-6)
+    torch.testing.assert_close(bayesian(x), network(x), rtol=0, atol=1e-4)
+    assert set(poutine.trace(bayesian.model).get_trace(x).stochastic_nodes) == set(bayesian.posterior())
+    assert bayesian.prior_scales["up.weight"] == pytest.approx(12**-0.5)
+
+
+def test_frozen_layers_stay_fixed():
+    network = nn.Sequential(nn.Linear(3, 3).requires_grad_(False), nn.Linear(3, 1))
+    assert list(BayesianNetwork(network).posterior()) == ["1.weight", "1.bias"]
+
+
+def test_stock_svi_trains_the_pair_without_the_global_store():
+    bayesian, x = BayesianNetwork(nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.Linear(4, 1))), torch.randn(9, 3)
+    before = copy.deepcopy(bayesian)
+
+    def model(x):
+        pyro.sample("y", pyro.distributions.Normal(bayesian.model(x), 0.1).to_event(), obs=x[:, :1])
+
+    svi = SVI(model, bayesian.guide, pyro.optim.Adam({"lr": 0.03}), Trace_ELBO())
+    losses = [svi.step(x) for _ in range(60)]
+    assert losses[-1] < 0.5 * losses[0]
+    assert not any(map(torch.equal, before.parameters(), bayesian.parameters()))
+    assert not list(pyro.get_param_store())
 
 
 def test_views_that_have_already_run_can_be_made_bayesian():
@@ -103,6 +144,12 @@ def test_moments_hold_no_more_than_two_draws_at_a_time():
     torch.testing.assert_close(moments(draw, 50), (values.mean(0), values.var(0)))
 
 
-def test_a_network_without_weights_is_refused():
+def test_what_the_guide_cannot_cover_is_refused():
+    with pytest.raises(ValueError, match="computes its weight"):
+        BayesianNetwork(nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)))
+    noisy = nn.Sequential(nn.Linear(2, 2))
+    noisy.register_forward_hook(lambda _, __, out: pyro.sample("noise", pyro.distributions.Normal(out, 1)))
+    with pytest.raises(ValueError, match="samples 'noise'"):
+        BayesianNetwork(noisy)(torch.zeros(2))
     with pytest.raises(ValueError, match="no linear or convolutional layer"):
         BayesianNetwork(nn.ReLU())
