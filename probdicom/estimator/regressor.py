@@ -12,23 +12,20 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_array, check_random_state, check_scalar, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor, nn
+from torch import nn
 
 from probdicom.consensus import Prior
 from probdicom.consensus.potentials import is_gaussian
 from probdicom.estimator.methods import Method, parse_method
 from probdicom.estimator.predictor import Predictor
-from probdicom.estimator.scaling import Scaling
-from probdicom.estimator.search import Search
-from probdicom.objectives.dicom import check_kappa_csc
+from probdicom.estimator.preparation import prepare
+from probdicom.estimator.search import KL_WEIGHT, Search, kappa_grid, search_table
 from probdicom.objectives.scales import latent_sites
-from probdicom.objectives.tempering import TemperedConsensus, check_kappa_div
-from probdicom.training.batches import Batch
+from probdicom.objectives.tempering import TemperedConsensus
 from probdicom.training.scope import resolve_device
 from probdicom.views.base import Augmentation
 
 PAPER_GRID = (0.01, 0.05, 0.1, 0.5, 1.0)
-MIN_LABELS, MIN_VALIDATION_ROWS = 5, 3
 _CHUNK_ROWS = 8192
 
 
@@ -80,7 +77,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         prior: Prior | None = None,
         kappa_div: float | Sequence[float] = PAPER_GRID,
         kappa_csc: float | Sequence[float] = PAPER_GRID,
-        kl_weight: float = 0.01,
+        kl_weight: float = KL_WEIGHT,
         parameter_diversity: float = 0.0,
         feature_diversity: float = 0.0,
         learning_rate: float = 1e-3,
@@ -118,16 +115,22 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         prior = self.prior or Prior()
         self.__dict__.pop("_predictor", None)  # a failed fit must not leave an old model behind new column names
         inputs = validate_data(self, X, dtype=[np.float64, np.float32])
-        targets, labelled = _check_targets(y, len(inputs))
+        targets, _ = _check_targets(y, len(inputs))
         self._target_shape = targets.shape[1:]
         targets = targets.reshape(len(targets), -1)
 
         # None must not advance NumPy's global generator.
         random = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
-        training, held_out = self._split(np.flatnonzero(labelled), random)
-        self._scaling = Scaling.of(inputs, targets[training], robust=not is_gaussian(prior.label_potential))
-        semi_supervised = method.n_views > 1 and not labelled.all()
-        grid = self._grid(diversity=method.n_views > 1, consistency=semi_supervised)
+        rows, validation, self._scaling, seed = prepare(
+            inputs,
+            targets,
+            self.validation_fraction,
+            random,
+            device,
+            robust=not is_gaussian(prior.label_potential),
+            keep_unlabelled=method.n_views > 1,
+        )
+        grid = kappa_grid(self.kappa_div, self.kappa_csc, method.n_views, len(rows.unlabelled))
         search = Search(
             method=method,
             consensus=TemperedConsensus(prior.view_potential, prior.label_potential),
@@ -138,27 +141,14 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
             batch_size=self.batch_size,
             max_epochs=self.max_epochs,
             patience=self.patience,
-            seed=int(random.randint(2**31 - 1)),
+            seed=seed,
             verbose=self.verbose,
         )
-
-        def batch(rows: np.ndarray, unlabelled: np.ndarray) -> Batch:
-            x, u = self._scaling.inputs(inputs[rows]), self._scaling.inputs(unlabelled)
-            return Batch(x.to(device), self._scaling.targets(targets[rows]).to(device), u.to(device))
-
-        rows = batch(training, inputs[~labelled] if semi_supervised else inputs[:0])
-        validation = batch(held_out, inputs[:0])
         latent_sites(prior, validation.x.cpu(), method.n_views)  # a broken prior fails now, not after training
         views, outcome = search.best_views(grid, rows, validation)
         self._predictor = Predictor.calibrated(views, prior, validation, search.seed, self.verbose)
         self.kappa_div_, self.kappa_csc_ = grid[outcome.score.argmin()].tolist()
-        self.search_ = {
-            "kappa_div": grid[:, 0].numpy(),
-            "kappa_csc": grid[:, 1].numpy(),
-            "validation_loss": outcome.score.numpy(),
-            "best_epoch": outcome.best_epoch.numpy(),
-            "last_epoch": outcome.last_epoch.numpy(),
-        }
+        self.search_ = search_table({"kappa_div": grid[:, 0], "kappa_csc": grid[:, 1]}, outcome)
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
@@ -211,30 +201,6 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     def _check_new_rows(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "_predictor")
         return validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
-
-    def _split(self, labelled: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
-        if len(labelled) < MIN_LABELS:
-            raise ValueError(
-                f"Too few labels: y has {len(labelled)} labelled rows (n_samples={len(labelled)}), "
-                f"and fitting needs at least {MIN_LABELS}."
-            )
-        held_out = np.clip(round(self.validation_fraction * len(labelled)), MIN_VALIDATION_ROWS, len(labelled) - 2)
-        shuffled = random.permutation(labelled)
-        return shuffled[held_out:], shuffled[:held_out]
-
-    def _grid(self, *, diversity: bool, consistency: bool) -> Tensor:
-        """Rows (κ_div, κ_csc). A κ that can have no effect is 0, so that no run is trained twice."""
-        axes = []
-        for name, check, acts in (
-            ("kappa_div", check_kappa_div, diversity),
-            ("kappa_csc", check_kappa_csc, consistency),
-        ):
-            values = torch.from_numpy(np.unique(np.asarray(getattr(self, name), dtype=np.float64)))
-            if not len(values):
-                raise ValueError(f"{name} needs at least one value.")
-            check(values)
-            axes.append(values if acts else values.new_zeros(1))
-        return torch.cartesian_prod(*axes)
 
 
 def _check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:

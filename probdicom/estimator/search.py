@@ -3,23 +3,51 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from probdicom import consensus
 from probdicom.estimator.methods import Method
 from probdicom.objectives.bayesian import BayesianDiCoMObjective
-from probdicom.objectives.dicom import DiCoMObjective
-from probdicom.objectives.tempering import TemperedConsensus
+from probdicom.objectives.dicom import DiCoMObjective, check_kappa_csc
+from probdicom.objectives.tempering import TemperedConsensus, check_kappa_div
 from probdicom.training.batches import Batch, Batches
 from probdicom.training.runs import keep_runs
 from probdicom.training.scope import seeded
-from probdicom.training.trainer import DivergenceError, Outcome, train
+from probdicom.training.trainer import DivergenceError, Gradients, Outcome, backpropagate, train
 from probdicom.views.moments import moments
 
 MOMENTUM, WEIGHT_DECAY, MAX_GRAD_NORM = 0.95, 1e-9, 5.0
+KL_WEIGHT = 0.01
 _VALIDATION_DRAWS = 4
 _RUNAWAY = 1e3  # a standardised prediction this large has diverged, though it is still finite
+
+
+def paper_sgd(parameters: Iterable[nn.Parameter], learning_rate: float) -> torch.optim.SGD:
+    return torch.optim.SGD(parameters, learning_rate, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True)
+
+
+def kappa_grid(kappa_div: ArrayLike, kappa_csc: ArrayLike, n_views: int, unlabelled_rows: int) -> Tensor:
+    """Rows (κ_div, κ_csc). A κ that can have no effect is 0, so that no run is trained twice."""
+    axes = []
+    for name, given, check, acts in (
+        ("kappa_div", kappa_div, check_kappa_div, n_views > 1),
+        ("kappa_csc", kappa_csc, check_kappa_csc, n_views > 1 and unlabelled_rows > 0),
+    ):
+        values = torch.from_numpy(np.unique(np.asarray(given, dtype=np.float64)))
+        if not len(values):
+            raise ValueError(f"{name} needs at least one value.")
+        check(values)
+        axes.append(values if acts else values.new_zeros(1))
+    return torch.cartesian_prod(*axes)
+
+
+def search_table(settings: dict[str, Tensor], outcome: Outcome) -> dict[str, np.ndarray]:
+    """A column for each setting and for each part of the outcome, with an entry per run."""
+    results = {"validation_loss": outcome.score, "best_epoch": outcome.best_epoch, "last_epoch": outcome.last_epoch}
+    return {name: column.numpy() for name, column in (settings | results).items()}
 
 
 @dataclass(frozen=True)
@@ -37,11 +65,12 @@ class Search:
     parameter_diversity: float = 0.0
     feature_diversity: float = 0.0
     verbose: bool = False
+    gradients: Gradients = backpropagate
 
     def best_views(self, grid: Tensor, rows: Batch, validation: Batch) -> tuple[nn.Module, Outcome]:
         """Train a run per row (κ_div, κ_csc) of `grid`; return the best one's views and every outcome."""
         if self.method.modules is None:
-            views, outcome = self._train(grid, rows, validation, "training")
+            views, outcome = self.train(grid, rows, validation)
             keep_runs(views, outcome.score.argmin()[None])
             return views, outcome
 
@@ -50,7 +79,7 @@ class Search:
         outcomes: list[Outcome] = []
         for index, kappas in enumerate(grid.split(1), start=1):
             try:
-                views, outcome = self._train(kappas, rows, validation, f"training {index}/{len(grid)}")
+                views, outcome = self.train(kappas, rows, validation, f"training {index}/{len(grid)}")
             except DivergenceError as error:
                 if best is None and index == len(grid):
                     raise
@@ -62,7 +91,8 @@ class Search:
         assert best is not None
         return best, Outcome(*map(torch.cat, zip(*outcomes, strict=True)))
 
-    def _train(self, grid: Tensor, rows: Batch, validation: Batch, label: str) -> tuple[nn.Module, Outcome]:
+    def train(self, grid: Tensor, rows: Batch, validation: Batch, label: str = "training") -> tuple[nn.Module, Outcome]:
+        """Train all of `grid` as one batch of runs, and return them all."""
         device = rows.x.device
         with seeded(self.seed, device), torch.enable_grad():
             with torch.device("cpu"):  # the same start on every device
@@ -84,13 +114,14 @@ class Search:
                 patience=self.patience,
                 max_grad_norm=MAX_GRAD_NORM,
                 progress=label if self.verbose else None,
+                gradients=self.gradients,
             )
         return views, outcome
 
     def _optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
         if self.method.bayesian:  # under the paper's SGD, the guide's scales would never leave their start
             return torch.optim.Adam(parameters, self.learning_rate, fused=True)
-        return torch.optim.SGD(parameters, self.learning_rate, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True)
+        return paper_sgd(parameters, self.learning_rate)
 
     def _score(self, objective: DiCoMObjective, validation: Batch) -> Tensor:
         """Each run's −log p(y | f) at the fixed scales: for Gaussian potentials, its squared error."""

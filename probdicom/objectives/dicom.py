@@ -43,10 +43,10 @@ class DiCoMObjective(nn.Module):
 
     def read(self, batch: Batch) -> tuple[Agreement, Labels]:
         """The arguments of the tempered model and guide, from one pass through the networks."""
-        labelled, unlabelled = len(batch.x), len(batch.unlabelled)
+        labelled, unlabelled = batch.x.shape[0], batch.unlabelled.shape[0]  # `len` would fix them when compiling
         views = self.views(torch.cat([batch.x, batch.unlabelled]))
         on_labelled = (1 - self.kappa_div) / labelled
-        on_unlabelled = self.kappa_csc * (views.shape[-1] / max(unlabelled, 1))
+        on_unlabelled = self.kappa_csc * (views.shape[-1] / torch.sym_max(unlabelled, 1))
         weight = torch.cat([on_labelled.expand(labelled, -1), on_unlabelled.expand(unlabelled, -1)])
         return (
             Agreement(views, self.scales, weight.T[..., None]),  # (runs, rows, 1)

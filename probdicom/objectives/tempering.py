@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyro import poutine
 from pyro.distributions import Normal
 from pyro.poutine.scale_messenger import ScaleMessenger
 from torch import Tensor
@@ -33,7 +32,7 @@ class Labels(NamedTuple):
 class Temper(ScaleMessenger):
     """`poutine.scale`, but a weight of zero is valid and switches the term off."""
 
-    def __init__(self, weight: Tensor) -> None:
+    def __init__(self, weight: Tensor | float) -> None:
         super().__init__(1.0)
         self.scale = weight
 
@@ -67,7 +66,7 @@ class TemperedConsensus:
                 programs.collapsed(agreement.views, agreement.scales)
         if not labels.y.numel():
             return
-        with poutine.scale(scale=labels.weight):
+        with Temper(labels.weight):
             programs.label_given_views(labels.views, labels.scales, labels.y, labels.y_scale, **self.potentials)
 
     def guide(self, agreement: Agreement, labels: Labels) -> None:

@@ -25,7 +25,7 @@ def run_losses(model: Callable[..., Any], guide: Callable[..., Any], *args: Any)
 def _log_density(trace: Any) -> Any:
     sites = (site for site in trace.nodes.values() if site["type"] == "sample" and not site_is_subsample(site))
     terms = (site["fn"].log_prob(site["value"]) * site["scale"] for site in sites)
-    return sum(term.reshape(len(term), -1).sum(1) for term in terms)
+    return sum(term.reshape(term.shape[0], -1).sum(1) for term in terms)
 
 
 class CommonNoise(Messenger):

@@ -4,15 +4,14 @@ A module that holds several runs has them on the first axis of everything in its
 that all runs share are non-persistent buffers. A module that holds one run can be any module.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 
-def clip_gradients(parameters: Iterable[nn.Parameter], runs: int, max_norm: float) -> None:
+def clip_gradients(gradients: Sequence[Tensor], runs: int, max_norm: float) -> None:
     """Scale each run's gradient down to a norm of at most `max_norm`, whatever the other runs' are."""
-    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     norms = torch.stack([torch.linalg.vector_norm(gradient.reshape(runs, -1), dim=1) for gradient in gradients])
     factors = (max_norm / torch.linalg.vector_norm(norms, dim=0)).clamp_(max=1.0)
     for gradient in gradients:

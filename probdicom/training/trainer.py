@@ -13,6 +13,8 @@ from probdicom.training.checkpoint import Checkpoint, generators
 from probdicom.training.runs import clip_gradients, keep_runs, replace_state
 from probdicom.training.scope import isolated_pyro
 
+Gradients = Callable[[nn.Module, list[nn.Parameter], Any, float | None], Tensor]
+
 
 class Outcome(NamedTuple):
     """Each run's best score (infinite if it diverged), the epoch of that score, and its last epoch."""
@@ -69,6 +71,17 @@ class _Parts(NamedTuple):
         return generators(self.batches, self.optimizer.param_groups[0]["params"][0].device)
 
 
+def backpropagate(objective: nn.Module, parameters: list[nn.Parameter], batch: Any, max_norm: float | None) -> Tensor:
+    """Each run's loss on `batch`. Its gradient, clipped to `max_norm`, is left on the `parameters`."""
+    for parameter in parameters:
+        parameter.grad = None
+    losses = objective(batch)
+    losses.sum().backward()  # runs share no weights, so each gets the gradient of its own loss
+    if max_norm is not None:
+        clip_gradients([weight.grad for weight in parameters if weight.grad is not None], len(losses), max_norm)
+    return losses.detach()
+
+
 def train(
     objective: nn.Module,
     batches: Iterable[Any],
@@ -83,6 +96,7 @@ def train(
     progress: str | None = None,
     monitor: Callable[[int], None] | None = None,
     checkpoint: Checkpoint | None = None,
+    gradients: Gradients = backpropagate,
 ) -> Outcome:
     """Minimise `objective(batch)`, of shape (runs,), and leave each run at its best weights.
 
@@ -93,6 +107,7 @@ def train(
 
     `monitor(epoch)` is called after each epoch, in evaluation mode and without gradients. `checkpoint` is
     written after that, and if it exists at the start, training goes on from it, random state included.
+    `gradients` may replace `backpropagate` by its compiled form.
     """
     outcome = Outcome(
         torch.full((runs,), torch.inf, dtype=torch.float32, device="cpu"),
@@ -117,7 +132,7 @@ def train(
     ):
         for epoch in epochs:
             objective.train()
-            losses = _train_epoch(objective, batches, optimizer, scheduler, max_grad_norm)
+            losses = _train_epoch(parts, gradients, max_grad_norm)
             objective.eval()
             with torch.no_grad():
                 scores = losses if score is None else score().to(losses)
@@ -163,26 +178,16 @@ def _shapes(state: dict[str, Tensor]) -> dict[str, torch.Size]:
     return {name: tensor.shape for name, tensor in state.items()}
 
 
-def _train_epoch(
-    objective: nn.Module,
-    batches: Iterable[Any],
-    optimizer: Optimizer,
-    scheduler: LRScheduler | None,
-    max_grad_norm: float | None,
-) -> Tensor:
-    """One pass over `batches`; returns each run's mean loss, on the CPU."""
+def _train_epoch(parts: _Parts, gradients: Gradients, max_grad_norm: float | None) -> Tensor:
+    """One pass over the batches; returns each run's mean loss, on the CPU."""
+    objective, optimizer, scheduler, batches = parts
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     history = []
     for batch in batches:
-        losses = objective(batch)
-        optimizer.zero_grad()
-        losses.sum().backward()  # runs share no weights, so each gets the gradient of its own loss
-        if max_grad_norm is not None:
-            clip_gradients(parameters, len(losses), max_grad_norm)
+        history.append(gradients(objective, parameters, batch, max_grad_norm))
         optimizer.step()
         if scheduler is not None:
             scheduler.step()
-        history.append(losses.detach())
     if not history:
         raise ValueError("An epoch had no batches. Pass something that can be iterated again, not a generator.")
     return torch.stack(history).mean(0).float().cpu()

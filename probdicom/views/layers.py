@@ -31,7 +31,7 @@ class StackedLinear(nn.Module):
         if weight.shape[-1] < _NARROW:
             out = torch.baddbmm(bias.mT, weight.mT, x.mT).mT
         else:
-            out = torch.baddbmm(bias, x, weight)
+            out = torch.bmm(x, weight).add_(bias)  # compiled, the bias joins the ReLU's pass
         return out.relu_() if self.relu else out
 
 

@@ -116,7 +116,7 @@ def test_clipping_is_pytorchs_for_each_run():
         parameter.grad = torch.stack([size * torch.randn(parameter.shape[1:]) for size in (0.01, 10)])
         for run in range(2):
             apart[run][index].grad = parameter.grad[run].clone()
-    clip_gradients(stacked, 2, 1.0)
+    clip_gradients([parameter.grad for parameter in stacked], 2, 1.0)
     for run in range(2):
         nn.utils.clip_grad_norm_(apart[run], 1.0)
         torch.testing.assert_close([p.grad[run] for p in stacked], [p.grad for p in apart[run]])
