@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from mutual_cell import PEERS
-from scipy.stats import t as student
+from paired import Difference
 
 # (better, worse, where the supplement says so), by the peers' average accuracy.
 ORDERINGS = [
@@ -71,16 +71,6 @@ def summary(results: pd.DataFrame) -> str:
     )
 
 
-def verdict(differences: pd.Series) -> str:
-    """Whether a claim that these paired differences are positive survives a two-sided t test at 5 %."""
-    differences = differences.dropna()
-    if len(differences) < 2:
-        return "needs two seeds"
-    if abs(differences.mean()) <= student.ppf(0.975, len(differences) - 1) * differences.sem():
-        return "within noise"
-    return "holds" if differences.mean() > 0 else "reversed"
-
-
 def figures(curves: pd.DataFrame) -> dict[str, Figure]:
     return {
         "figure_a1": _figure(curves, "param_distance", "param-", "Figure A.1: distance between the guides (eq. 1)"),
@@ -113,7 +103,7 @@ def _orderings(average: pd.DataFrame) -> list[str]:
             "claim": f"{better} > {worse}",
             "source": source,
             "difference": _with_error(average[better] - average[worse], "+"),
-            "verdict": verdict(average[better] - average[worse]),
+            "verdict": Difference.of(average[better] - average[worse]).verdict(),
         }
         for better, worse, source in claims
         if better in average and worse in average
@@ -123,4 +113,4 @@ def _orderings(average: pd.DataFrame) -> list[str]:
 
 
 def _with_error(values: pd.Series, sign: str = "") -> str:
-    return f"{values.mean():{sign}.2f}" + (f" ± {values.sem():.2f}" if values.count() > 1 else "")
+    return f"{Difference.of(values):{sign}.2f}"

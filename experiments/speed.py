@@ -2,73 +2,138 @@
 
 Every engine trains DiCoM-N-2 on the paper's 5 × 5 grid with the same batches, optimiser, clipping,
 validation and snapshots. They take turns, round by round, so that a busy machine slows all alike.
+`probdicom` is the trainer with its step compiled, which needs a C++ compiler; the compilation is timed apart.
 """
 
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import study
 import torch
 from matplotlib.figure import Figure
-from speed_engines import ENGINES
+from speed_engines import ENGINES, N_VIEWS, Engine, batched
 from tqdm.auto import tqdm
 
 from probdicom.estimator.regressor import PAPER_GRID
 from probdicom.training.batches import Batch, Batches
 from probdicom.training.scope import seeded
+from probdicom.views.networks import BODY_WIDTHS, HEAD_WIDTH
 
-INPUTS, LABELLED, VALIDATION, BATCH_SIZE = 18, 270, 30, 32
+VALIDATION_ROWS = 30
 
 
-def synthetic_rows(labelled: int, unlabelled: int, device: torch.device) -> Batch:
-    x = torch.randn(labelled + unlabelled, INPUTS, device=device)
+class Size(NamedTuple):
+    views: int = N_VIEWS
+    inputs: int = 18
+    labelled: int = 270
+    unlabelled: int = 5000
+    batch: int = 32
+
+    def flops_per_run_step(self) -> float:
+        """Of the matrix products: three per layer, but the first layer's input needs no gradient."""
+        layers = [a * b for a, b in pairwise([self.inputs, *BODY_WIDTHS, HEAD_WIDTH, 1])]
+        rows = self.labelled / -(-self.labelled // self.batch) + self.batch
+        return 2 * (3 * sum(layers) - layers[0]) * rows * self.views
+
+
+GROWN = {
+    "as above": Size(),
+    "10 × views": Size(views=20),
+    "10 × inputs": Size(inputs=180),
+    "10 × rows in the table": Size(labelled=2700, unlabelled=50_000),
+    "10 × rows in a batch too": Size(labelled=2700, unlabelled=50_000, batch=320),
+    "2,000,000 unlabelled rows": Size(unlabelled=2_000_000),
+}
+
+
+def synthetic_rows(labelled: int, unlabelled: int, inputs: int, device: torch.device) -> Batch:
+    x = torch.randn(labelled + unlabelled, inputs, device=device)
     return Batch(x[:labelled], x[:labelled, :1].sin() + x[:labelled, 1:2], x[labelled:])
+
+
+def run_steps_per_s(engine: Engine, size: Size, seed: int, epochs: int, device: torch.device) -> float:
+    grid = torch.cartesian_prod(torch.tensor(PAPER_GRID), torch.tensor(PAPER_GRID)).to(device)
+    with seeded(seed, device):
+        batches = Batches(synthetic_rows(size.labelled, size.unlabelled, size.inputs, device), size.batch)
+        validation = synthetic_rows(VALIDATION_ROWS, 0, size.inputs, device)
+        start = time.perf_counter()
+        engine(grid, batches, validation, epochs)  # returns a float, so a GPU has finished
+        return len(grid) * len(batches) * epochs / (time.perf_counter() - start)
+
+
+def peak_flops(device: torch.device) -> float:
+    """The best rate of large float32 matrix products, on the same threads."""
+    width = 8192 if device.type == "cuda" else 1024
+    matrix, times = torch.randn(width, width, device=device), []
+    for _ in range(10):
+        start = time.perf_counter()
+        float((matrix @ matrix)[0, 0])
+        times.append(time.perf_counter() - start)
+    return 2 * width**3 / min(times)
+
+
+def compare(names: list[str], seeds: list[int], epochs: int, device: torch.device) -> pd.DataFrame:
+    for name in names:  # the first call compiles, imports modules and grows the allocator
+        print(f"Warming up {name}... ", end="", file=sys.stderr, flush=True)
+        start = time.perf_counter()
+        run_steps_per_s(ENGINES[name], Size(), 0, 1, device)
+        print(f"{time.perf_counter() - start:.0f} s", file=sys.stderr)
+    rows = [
+        (name, seed, run_steps_per_s(ENGINES[name], Size(), seed, epochs, device))
+        for seed in tqdm(seeds, "Engines", unit="round")
+        for name in names
+    ]
+    results = pd.DataFrame(rows, columns=["engine", "seed", "run_steps_per_s"])
+    return results.assign(share_of_peak=results.run_steps_per_s * Size().flops_per_run_step() / peak_flops(device))
+
+
+def grow(seeds: list[int], epochs: int, device: torch.device) -> pd.DataFrame:
+    rows = []
+    for seed in tqdm(seeds, "Sizes", unit="round"):
+        for name, size in GROWN.items():
+            fewer = max(epochs * Size().labelled // size.labelled, 1) if size.batch == Size().batch else epochs
+            rows.append((name, seed, run_steps_per_s(batched(size.views), size, seed, fewer, device)))
+    return pd.DataFrame(rows, columns=["size", "seed", "run_steps_per_s"])
+
+
+def table(results: pd.DataFrame, column: str) -> pd.DataFrame:
+    speeds = results.pivot_table("run_steps_per_s", "seed", column, sort=False)
+    return pd.DataFrame(
+        {
+            "run-steps/s": speeds.apply(study.mean_and_deviation, digits=0),
+            "time / first row's": speeds.rdiv(speeds.iloc[:, 0], axis=0).apply(study.mean_and_deviation, digits=2),
+        }
+    )
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = study.argument_parser(__doc__)
     parser.add_argument("--epochs", type=study.at_least(1), default=10, help="per engine and round (default: 10)")
     parser.add_argument("--threads", type=study.at_least(1), default=torch.get_num_threads())
-    parser.add_argument("--unlabelled", type=study.at_least(1), nargs="+", default=[5000], metavar="ROWS")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.set_defaults(seeds=[20, 40, 60, 80, 100], out=Path("results", "speed"))
+    parser.set_defaults(seeds=[20, 40, 60], out=Path("results", "speed"))
     args = parser.parse_args(argv)
     torch.set_num_threads(args.threads)
     study.record(args.out, {"epochs": args.epochs, "threads": args.threads}, args.device)
-    grid = torch.cartesian_prod(torch.tensor(PAPER_GRID), torch.tensor(PAPER_GRID)).to(args.device)
 
-    def run_steps_per_s(engine: str, unlabelled: int, seed: int, epochs: int) -> float:
-        with seeded(seed, args.device):
-            batches = Batches(synthetic_rows(LABELLED, unlabelled, args.device), BATCH_SIZE)
-            validation = synthetic_rows(VALIDATION, 0, args.device)
-            start = time.perf_counter()
-            ENGINES[engine](grid, batches, validation, epochs)  # returns floats, so a GPU has finished
-            return len(grid) * len(batches) * epochs / (time.perf_counter() - start)
-
-    for engine in args.engines:  # warm up: the first call imports modules and grows the allocator
-        run_steps_per_s(engine, args.unlabelled[0], 0, 1)
-    rounds = [(engine, rows, seed) for seed in args.seeds for rows in args.unlabelled for engine in args.engines]
-    results = pd.DataFrame(
-        [(*key, run_steps_per_s(*key, args.epochs)) for key in tqdm(rounds, unit="round")],
-        columns=["engine", "unlabelled", "seed", "run_steps_per_s"],
-    )
+    results = compare(args.engines, args.seeds, args.epochs, args.device)
     results.to_csv(args.out / "results.csv", index=False)
+    scaling = grow(args.seeds, args.epochs, args.device)
+    scaling.to_csv(args.out / "scaling.csv", index=False)
 
-    speeds = results.pivot_table("run_steps_per_s", "seed", ["engine", "unlabelled"], sort=False)
-    slowdowns = speeds.rdiv(speeds.iloc[:, 0], axis=0)
-    table = pd.DataFrame(
-        {
-            "run-steps/s": speeds.apply(study.mean_and_deviation, digits=0),
-            "time / first row's": slowdowns.apply(study.mean_and_deviation, digits=2),
-        }
-    )
-    print(f"{len(grid)} runs on {args.device}, {args.threads} threads; mean ± deviation over rounds.\n{table}")
+    engines = results.groupby("engine", sort=False)
+    print(f"{len(PAPER_GRID) ** 2} runs on {args.device}, {args.threads} threads; mean ± deviation over rounds.")
+    shares = {"share of matrix-product peak": engines.share_of_peak.mean().map("{:.0%}".format)}
+    print(table(results, "engine").assign(**shares).to_string())
+    print(f"\nA step of the uncompiled trainer as the problem grows.\n{table(scaling, 'size').to_string()}")
+    speeds = engines.run_steps_per_s.agg(["mean", "std"]).fillna(0)
     figure = Figure(figsize=(7, 3), layout="constrained")
     axes = figure.add_subplot(xlabel="run-steps per second (mean ± deviation over rounds)")
-    names = [f"{engine}\n{rows:,} unlabelled" for engine, rows in speeds.columns]
-    axes.barh(names, speeds.mean(), xerr=speeds.std().fillna(0))
+    axes.barh(speeds.index, speeds["mean"], xerr=speeds["std"])
     axes.invert_yaxis()
     figure.savefig(args.out / "speed.png", dpi=150)
     return 0

@@ -1,4 +1,4 @@
-"""Three ways to train a κ grid. Each returns the best validation loss that it found."""
+"""Ways to train a κ grid. Each returns the best validation loss that it found."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,8 +17,11 @@ from probdicom.estimator.methods import parse_method
 from probdicom.estimator.search import MAX_GRAD_NORM, MOMENTUM, WEIGHT_DECAY, Search
 from probdicom.objectives.tempering import Temper, TemperedConsensus
 from probdicom.training.batches import Batch, Batches
+from probdicom.training.compiled import CompiledGradients
+from probdicom.training.trainer import Gradients, backpropagate
 from probdicom.views.networks import BODY_WIDTHS, HEAD_WIDTH, NETWORK_NOISE
 
+Engine = Callable[[Tensor, Batches, Batch, int], float]  # grid, batches, validation rows, epochs
 N_VIEWS = 2
 SGD_SETTINGS = {"lr": 1e-3, "momentum": MOMENTUM, "weight_decay": WEIGHT_DECAY, "fused": True}
 
@@ -34,17 +37,21 @@ class PlainViews(nn.Module):
         return torch.cat([member(NETWORK_NOISE(x) if self.training else x) for member in self.members], 1)
 
 
-def batched(grid: Tensor, batches: Batches, validation: Batch, epochs: int) -> float:
-    search = Search(
-        method=parse_method(f"dicom-n-{N_VIEWS}"),
-        consensus=TemperedConsensus(),
-        learning_rate=SGD_SETTINGS["lr"],
-        batch_size=batches.size,
-        max_epochs=epochs,
-        patience=epochs,
-        seed=0,
-    )
-    return float(search.best_views(grid, batches.rows, validation)[1].score.min())
+def batched(n_views: int = N_VIEWS, gradients: Gradients = backpropagate) -> Engine:
+    def engine(grid: Tensor, batches: Batches, validation: Batch, epochs: int) -> float:
+        search = Search(
+            method=parse_method(f"dicom-n-{n_views}"),
+            consensus=TemperedConsensus(),
+            learning_rate=SGD_SETTINGS["lr"],
+            batch_size=batches.size,
+            max_epochs=epochs,
+            patience=epochs,
+            seed=0,
+            gradients=gradients,
+        )
+        return float(search.best_views(grid, batches.rows, validation)[1].score.min())
+
+    return engine
 
 
 def loop_over_runs(
@@ -119,8 +126,9 @@ def _plain_network(inputs: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Linear(inputs, HEAD_WIDTH), nn.Linear(HEAD_WIDTH, 1))
 
 
-ENGINES: dict[str, Callable[[Tensor, Batches, Batch, int], float]] = {
-    "probdicom": batched,
+ENGINES: dict[str, Engine] = {
+    "probdicom": batched(gradients=CompiledGradients()),
+    "probdicom-uncompiled": batched(),
     "torch-loop": partial(loop_over_runs, torch_step),
     "pyro-loop": partial(loop_over_runs, pyro_step),
 }

@@ -4,21 +4,19 @@ import argparse
 import json
 import platform
 import sys
-import traceback
 from collections.abc import Callable, Iterable, Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import joblib
 import pandas as pd
 import torch
+import workers
 from tqdm.auto import tqdm
 
 from probdicom.training.scope import resolve_device
 
 Cell = dict[str, Any]  # the keyword arguments of one independent piece of a study
-LIBRARIES = ("probdicom", "torch", "pyro-ppl", "numpy", "scikit-learn", "pandas")
 
 
 class Finished(NamedTuple):
@@ -36,7 +34,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def add_jobs(parser: argparse.ArgumentParser) -> None:
+def add_jobs(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--jobs", type=at_least(1), help="cells to run at once (default: one per core; 1 on a GPU)")
 
 
@@ -65,6 +63,7 @@ def run_cells(
     out: Path,
     device: torch.device,
     jobs: int | None,
+    scheduler: str | None = None,
 ) -> Finished:
     """Call `run(**cell)` for each cell that `out` does not hold yet. A cell that fails costs no other.
 
@@ -83,12 +82,15 @@ def run_cells(
     pending = {path: cell for path, cell in paths.items() if not path.exists()}
     if len(pending) < len(paths):
         print(f"Reusing {len(paths) - len(pending)} finished cells; delete {out} to run them again.", file=sys.stderr)
-    jobs = min(jobs or (1 if device.type == "cuda" else joblib.cpu_count()), max(len(pending), 1))
-    tasks = (joblib.delayed(_run_cell)(run, cell, path) for path, cell in pending.items())
-    parallel = joblib.Parallel(jobs, batch_size=1, return_as="generator_unordered")
-    for failure in tqdm(parallel(tasks), total=len(pending), unit="cell", disable=not pending):
-        if failure:
-            tqdm.write(failure, file=sys.stderr)
+    if scheduler:
+        results = workers.on_cluster(run, pending, scheduler)
+    else:
+        results = workers.on_this_machine(run, pending, jobs or (1 if device.type == "cuda" else joblib.cpu_count()))
+    for path, result in tqdm(results, total=len(pending), unit="cell", disable=not pending):
+        if isinstance(result, str):
+            tqdm.write(f"Cell {pending[path]} failed:\n{result}", file=sys.stderr)
+        else:
+            _write_json(path, result)
 
     finished = [cell | _read_json(path) for path, cell in paths.items() if path.exists()]
     if not finished:
@@ -105,20 +107,8 @@ def _configuration(settings: Mapping[str, Any], device: torch.device) -> dict[st
     return {
         "settings": json.loads(json.dumps(settings)),
         "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})",
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        "versions": workers.versions(),
     }
-
-
-def _run_cell(run: Callable[..., dict[str, Any]], cell: Cell, path: Path) -> str | None:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # so that the figures do not depend on --jobs
-    try:
-        _write_json(path, run(**cell))
-    except Exception:
-        return f"Cell {cell} failed:\n{traceback.format_exc()}"
-    finally:
-        torch.set_num_threads(threads)
-    return None
 
 
 def _device(name: str) -> torch.device:

@@ -1,69 +1,54 @@
-"""The DiCoM paper's experiment on UCI tables: test RMSE from a few hundred labels.
+"""The DiCoM paper's experiments on UCI tables: test RMSE from a few hundred labels.
 
-With no arguments it runs a short version in about two minutes. `--protocol paper` is Appendix B in full.
-Finished cells are kept in --out, so an interrupted study goes on where it stopped.
+With no arguments it runs a short comparison in about two minutes. `--study all` gives each of the paper's tables,
+and `--protocol paper` is Appendix B in full. Finished cells are kept in --out, so an interrupted study goes on where
+it stopped, and studies that share an --out share their cells.
 """
 
 import argparse
 import sys
-import time
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+import methods
 import pandas as pd
 import study
+import uci_cell
 import uci_report
-from scipy.stats import norm
+import uci_studies
+from methods import Protocol
 from uci_data import BUNDLED, available, load_split
 
-from probdicom import DiCoMRegressor
 from probdicom.datasets import UCI_TASKS, DataUnavailableError
-from probdicom.estimator.methods import parse_method
-from probdicom.estimator.regressor import MIN_LABELS, PAPER_GRID
-
-
-class Protocol(NamedTuple):
-    datasets: tuple[str, ...]
-    seeds: tuple[int, ...]
-    settings: dict[str, Any]  # of DiCoMRegressor
-
+from probdicom.estimator.preparation import MIN_LABELS
+from probdicom.estimator.regressor import PAPER_GRID
 
 PROTOCOLS = {
-    "quick": Protocol(
-        UCI_TASKS[:5],
-        (20, 40, 60),
-        dict(kappa_div=(0.1, 1.0), kappa_csc=(0.1, 1.0), max_epochs=200, patience=60, learning_rate=3e-3),
-    ),
-    "paper": Protocol(
-        UCI_TASKS,
-        tuple(range(20, 201, 20)),
-        dict(kappa_div=PAPER_GRID, kappa_csc=PAPER_GRID, max_epochs=2000, patience=250, learning_rate=1e-3),
-    ),
+    "quick": Protocol(kappas=(0.1, 1.0), max_epochs=200, patience=60, learning_rate=3e-3),
+    "paper": Protocol(kappas=PAPER_GRID, max_epochs=2000, patience=250, learning_rate=1e-3),
 }
-# Suffixes of the Bayesian methods, with the weights of the mutual-learning paper.
-DIVERSITIES = {
-    "param": {"parameter_diversity": 1.0},
-    "feature": {"feature_diversity": 2.0},
-    "full": {"parameter_diversity": 1.0, "feature_diversity": 2.0},
-}
-
-
-def method_settings(name: str) -> dict[str, Any]:
-    """The estimator's settings for a name in --methods."""
-    stem, _, suffix = name.rpartition("-")
-    if suffix in DIVERSITIES and stem.startswith("bayes") and parse_method(stem).n_views > 1:
-        return {"method": stem, **DIVERSITIES[suffix]}
-    parse_method(name)
-    return {"method": name}
+DATASETS = {"quick": UCI_TASKS[:5], "paper": UCI_TASKS}
+SEEDS = {"quick": (20, 40, 60), "paper": tuple(range(20, 201, 20))}
+KEYS = ["dataset", "method", "labels", "seed"]
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = study.argument_parser(__doc__)
-    study.add_jobs(parser)
+    where = parser.add_mutually_exclusive_group()
+    study.add_jobs(where)
+    where.add_argument("--scheduler", metavar="ADDRESS", help="run the cells on this Dask cluster")
     parser.add_argument("--protocol", choices=PROTOCOLS, default="quick")
+    parser.add_argument(
+        "--study",
+        nargs="+",
+        choices=(*uci_studies.STUDIES, "all"),
+        default=[],
+        metavar="STUDY",
+        help="%(choices)s: run the methods of the paper's tables at 300 and 100 labels, and print those tables",
+    )
     parser.add_argument(
         "--datasets",
         nargs="+",
@@ -75,43 +60,55 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         "--methods",
         nargs="+",
         type=_method,
-        default=["supervised", "dicom-n-2", "dicom-b-2"],
         metavar="METHOD",
         help="supervised, dicom-n-M, dicom-b-M, bayes-n-M or bayes-b-M, for M views. A Bayesian one may end in "
-        "-param, -feature or -full, for diversity between its views' weights, features or both",
+        "-param, -feature or -full, for diversity between its views' weights, features or both. "
+        f"Also ablation-1, ablation-2, ablation-3, ablation-2-3, {', '.join(methods.names())}",
     )
     parser.add_argument(
         "--labels", nargs="+", type=study.at_least(MIN_LABELS), metavar="N", help="label budgets (default: 300)"
     )
-    return parser.parse_args(argv)
+    parser.add_argument(
+        "--compile",
+        action="store_true",
+        help="compile the step of deterministic DiCoM: needs a C++ compiler, and pays under the paper's protocol",
+    )
+    args = parser.parse_args(argv)
+    args.study = list(uci_studies.STUDIES if "all" in args.study else dict.fromkeys(args.study))
+    named = [name for key in args.study for name in uci_studies.STUDIES[key].methods] + (args.methods or [])
+    args.methods = list(dict.fromkeys(named or ["supervised", "dicom-n-2", "dicom-b-2"]))
+    return args
 
 
-def run_cell(dataset: str, method: str, labels: int, seed: int, **settings: Any) -> dict[str, Any]:
-    data = load_split(dataset, labels, seed)
-    start = time.perf_counter()
-    model = DiCoMRegressor(**method_settings(method), random_state=seed, **settings).fit(data.X_train, data.y_train)
-    mean, std = model.predict(data.X_test, return_std=True)
+def tables(cells: list[dict[str, Any]]) -> dict[str, pd.DataFrame]:
+    """The results of the setting that validation chose, every setting tried, and the times."""
+    fits = {}
+    for cell in sorted(cells, key=lambda cell: cell["method"] == uci_cell.JOINT):  # a method's own cell comes first
+        for method, fit in cell["fits"].items():
+            fits.setdefault((cell["dataset"], method, cell["labels"], cell["seed"]), fit)
+    rows, grids = [], []
+    for key, fit in fits.items():
+        keys = dict(zip(KEYS, key, strict=True))
+        grids.append(grid := pd.DataFrame(keys | fit["search"]))
+        rows.append(keys | fit | grid.loc[grid.validation_loss.idxmin()].filter(like="kappa_").to_dict())
+    table = pd.DataFrame(rows)
     return {
-        "rmse": np.sqrt(np.mean((mean - data.y_test) ** 2)),
-        "log_density": norm.logpdf(data.y_test, mean, std).mean(),
-        "coverage": np.mean(np.abs(mean - data.y_test) <= norm.ppf(0.95) * std),
-        "kappa_div": model.kappa_div_,
-        "kappa_csc": model.kappa_csc_,
-        "seconds": time.perf_counter() - start,
-        "grid": {column: values.tolist() for column, values in model.search_.items()},
+        "results": table.reindex(columns=[*KEYS, "rmse", "log_density", "coverage", "kappa_div", "kappa_csc"]),
+        "grid": pd.concat(grids),
+        "timings": table.reindex(columns=[*KEYS, "seconds"]),  # apart, so that results.csv is reproducible
     }
 
 
 def main(argv: list[str] | None = None) -> int:
     args = parse_arguments(argv)
-    protocol = PROTOCOLS[args.protocol]
+    protocol = replace(PROTOCOLS[args.protocol], compile=args.compile)
     out = args.out or Path("results", f"uci-{args.protocol}")
-    seeds = args.seeds or protocol.seeds
+    seeds = args.seeds or SEEDS[args.protocol]
     try:
         tasks = [
             (dataset, labels)
-            for dataset in args.datasets or available(protocol.datasets)
-            for labels in args.labels or [100 if dataset == BUNDLED else 300]
+            for dataset in args.datasets or available(DATASETS[args.protocol])
+            for labels in args.labels or ([100] if dataset == BUNDLED else [300, 100] if args.study else [300])
         ]
         for task in tasks:  # a missing file or too large a budget fails now, not an hour in
             load_split(*task, seeds[0])
@@ -119,32 +116,35 @@ def main(argv: list[str] | None = None) -> int:
         sys.exit(str(error))
 
     cells = [
-        {"dataset": dataset, "method": method, "labels": labels, "seed": seed}
+        {"dataset": dataset, "method": uci_cell.cell_of(method), "labels": labels, "seed": seed}
         for seed, (dataset, labels), method in product(seeds, tasks, args.methods)
     ]
-    run = partial(run_cell, **protocol.settings, device=str(args.device), verbose=args.jobs == 1)
-    finished = study.run_cells(run, cells, protocol.settings, out, args.device, args.jobs)
+    run = partial(uci_cell.run, protocol=protocol, device=str(args.device), verbose=args.jobs == 1)
+    finished = study.run_cells(run, cells, asdict(protocol), out, args.device, args.jobs, args.scheduler)
 
-    keys = list(cells[0])
-    table = pd.DataFrame(finished.cells)
-    results = table.drop(columns=["seconds", "grid"])
-    results.to_csv(out / "results.csv", index=False)
-    table[[*keys, "seconds"]].to_csv(out / "timings.csv", index=False)
-    grids = (pd.DataFrame({key: cell[key] for key in keys} | cell["grid"]) for cell in finished.cells)
-    pd.concat(grids).to_csv(out / "grid.csv", index=False)
-    print(uci_report.summary(results))
+    written = tables(finished.cells)
+    for name, table in written.items():
+        table.to_csv(out / f"{name}.csv", index=False)
+    results = written["results"].assign(seconds=written["timings"].seconds)
     uci_report.figure_3(results).savefig(out / "figure_3.png", dpi=150)
+    if "views" in args.study:
+        uci_report.figure_4(results).savefig(out / "figure_4.png", dpi=150)
+    print(uci_report.summary(results))
+    if args.study:
+        report = uci_studies.report(args.study, results)
+        (out / "tables.md").write_text(report, encoding="utf-8")
+        print(f"\n{report}")
     if args.protocol != "paper":
         print("This was the short protocol; the paper's figures come from --protocol paper.")
-    print(f"Wrote results.csv and figure_3.png to {out}")
+    print(f"Wrote results.csv and the figures to {out}")
     return int(finished.failures > 0)
 
 
 def _method(name: str) -> str:
     try:
-        method_settings(name)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        uci_cell.cell_of(name)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"Unknown method {name!r}. --help lists them.") from None
     return name
 
 

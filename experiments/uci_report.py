@@ -1,4 +1,4 @@
-"""The table and the figure of `uci.py`, beside the paper's."""
+"""The summary and the figures of `uci.py`, beside the paper's."""
 
 import math
 from pathlib import Path
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import study
 from matplotlib.figure import Figure
+from paired import Difference
 
 PAPER = pd.read_csv(Path(__file__).with_name("uci_paper.csv"), comment="#", index_col=["dataset", "labels", "method"])
 PAPER_BASELINES = ["ssdkl", "coreg", "label-propagation", "vae", "mean-teacher", "vat"]
@@ -29,7 +30,7 @@ def summary(results: pd.DataFrame) -> str:
             }
         )
     lines = ["Mean ± deviation over seeds.", pd.DataFrame(rows).to_string(index=False), *_ratios(results)]
-    return "\n".join(lines + _notes(results))
+    return "\n".join(lines + notes(results))
 
 
 def figure_3(results: pd.DataFrame) -> Figure:
@@ -52,23 +53,43 @@ def figure_3(results: pd.DataFrame) -> Figure:
         axes.set(title=f"{dataset}, {labels} labels", xlabel="test RMSE", ylim=(len(paper) - 0.5, -0.5))
         axes.grid(axis="x", alpha=0.3)
     figure.axes[0].legend()
-    figure.supxlabel("\n".join(["Mean ± deviation over seeds.", *_notes(results)]), fontsize="small")
+    figure.supxlabel("\n".join(["Mean ± deviation over seeds.", *notes(results)]), fontsize="small")
+    return figure
+
+
+def figure_4(results: pd.DataFrame) -> Figure:
+    """DiCoM-N's test RMSE against its number of views: a row per budget and a column per data set."""
+    counts = {f"dicom-n-{count}": count for count in (2, 4, 8)}
+    budgets, datasets = list(results.labels.unique()), list(results.dataset.unique())
+    figure = Figure(figsize=(max(2.6 * len(datasets), 7), 2.6 * len(budgets) + 0.6), layout="constrained")
+    for (dataset, labels), runs in results.groupby(["dataset", "labels"], sort=False):
+        position = budgets.index(labels) * len(datasets) + datasets.index(dataset) + 1
+        axes = figure.add_subplot(len(budgets), len(datasets), position)
+        ours = runs.groupby("method").rmse.agg(["mean", "std"]).reindex(counts)
+        paper = PAPER.reindex([(dataset, labels, method) for method in counts])
+        places = np.arange(len(counts))
+        axes.errorbar(places - 0.05, ours["mean"], ours["std"], fmt="o-", label="this run")
+        if paper.rmse.notna().any():
+            axes.errorbar(places + 0.05, paper.rmse, paper.deviation, fmt="s-", c="0.5", mfc="white", label="paper")
+        axes.set_xticks(places, list(map(str, counts.values())))
+        axes.set(title=f"{dataset}, {labels} labels", xlabel="views", ylabel="test RMSE")
+    figure.axes[0].legend()
+    figure.supxlabel("\n".join(["Mean ± deviation over seeds.", *notes(results)]), fontsize="small")
     return figure
 
 
 def _ratios(results: pd.DataFrame) -> list[str]:
-    """Each method against the first, paired by split; a seed's mean over tasks is one observation."""
+    """Each method against the first, paired by split."""
     lines = []
     for labels, runs in results.groupby("labels", sort=False):
-        log_rmse = np.log(runs.pivot(index=["seed", "dataset"], columns="method", values="rmse").dropna())
+        log_rmse = np.log(runs.pivot(index="seed", columns=["method", "dataset"], values="rmse"))
         reference, *others = runs.method.unique()
         for method in others:
-            by_seed = (log_rmse[method] - log_rmse[reference]).groupby("seed").mean()
-            ratio = np.exp(by_seed.mean())
-            error = f" ± {ratio * by_seed.sem():.3f} (paired standard error)" if len(by_seed) > 1 else ""
-            lines.append(f"{labels} labels, geometric-mean RMSE of {method} / {reference}: {ratio:.3f}{error}")
-    return lines
+            log_ratio = Difference.of(log_rmse[method] - log_rmse[reference])
+            ratio = Difference(*np.exp(log_ratio.mean) * np.array([1, log_ratio.error, log_ratio.margin]))
+            lines.append(f"{labels} labels, geometric-mean RMSE of {method} / {reference}: {ratio:.3f}")
+    return ["Ratios, ± their paired standard error.", *lines] if lines else []
 
 
-def _notes(results: pd.DataFrame) -> list[str]:
+def notes(results: pd.DataFrame) -> list[str]:
     return [PARKINSONS_NOTE] if (results.dataset == "parkinsons").any() else []

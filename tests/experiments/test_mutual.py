@@ -1,12 +1,10 @@
 import mutual
 import mutual_cell
 import mutual_data
-import mutual_report
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.stats import ttest_1samp
 from sklearn.metrics import log_loss
 
 from probdicom.datasets import Images
@@ -74,10 +72,3 @@ def test_scores():
     ece = (abs(0.5 - 0.9) + abs(1 - 0.7)) / 2
     expected = {"accuracy": 0.75, "nll": log_loss(labels, probabilities), "ece": ece}
     assert mutual_cell.scores(probabilities, labels) == pytest.approx(expected)
-
-
-def test_verdicts_are_t_tests():
-    for differences in np.random.default_rng(0).normal(np.linspace(-3, 3, 40)[:, None], size=(40, 3)):
-        clear = "holds" if differences.mean() > 0 else "reversed"
-        expected = clear if ttest_1samp(differences, 0).pvalue < 0.05 else "within noise"
-        assert mutual_report.verdict(pd.Series(differences)) == expected

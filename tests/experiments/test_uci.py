@@ -1,13 +1,14 @@
 import json
-import subprocess
-import sys
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 import uci
 import uci_data
 import uci_report
 
+from probdicom import DiCoMRegressor
 from probdicom.datasets import DataUnavailableError
 
 
@@ -17,7 +18,7 @@ def _offline_and_short(monkeypatch):
         raise DataUnavailableError(f"{name} could not be downloaded")
 
     monkeypatch.setattr(uci_data, "load_uci", unavailable)
-    monkeypatch.setitem(uci.PROTOCOLS["quick"].settings, "max_epochs", 3)
+    monkeypatch.setitem(uci.PROTOCOLS, "quick", replace(uci.PROTOCOLS["quick"], max_epochs=3))
 
 
 def run(out, *arguments):
@@ -60,7 +61,7 @@ def test_a_suffix_adds_diversity_to_a_bayesian_method(tmp_path):
 
 
 def test_a_failed_cell_costs_no_other_and_a_rerun_does_only_what_is_missing(tmp_path, monkeypatch):
-    arguments, run_cell, calls = ["--methods", "supervised", "--seeds", "1", "2"], uci.run_cell, []
+    arguments, run_cell, calls = ["--methods", "supervised", "--seeds", "1", "2"], uci.uci_cell.run, []
 
     def fails_once(**cell):
         calls.append(cell["seed"])
@@ -69,23 +70,59 @@ def test_a_failed_cell_costs_no_other_and_a_rerun_does_only_what_is_missing(tmp_
         return run_cell(**cell)
 
     run(tmp_path / "whole", *arguments)
-    monkeypatch.setattr(uci, "run_cell", fails_once)
+    monkeypatch.setattr(uci.uci_cell, "run", fails_once)
     assert run(tmp_path, *arguments) == 1
     assert run(tmp_path, *arguments) == 0
     assert calls == [1, 2, 1]
     assert (tmp_path / "results.csv").read_text() == (tmp_path / "whole" / "results.csv").read_text()
     with pytest.raises(SystemExit, match="other settings"):
         run(tmp_path, *arguments, "--protocol", "paper")
-    monkeypatch.setattr(uci.study, "version", lambda _: "99.0")
+    monkeypatch.setattr(uci.study.workers, "version", lambda _: "99.0")
     with pytest.raises(SystemExit, match="other versions"):
         run(tmp_path, *arguments)
 
 
-def test_the_script_runs_in_parallel_from_any_folder_and_beats_the_mean(tmp_path):
-    arguments = ["--datasets", "diabetes", "--methods", "dicom-n-2", "--seeds", "20", "40", "--jobs", "2"]
-    subprocess.run([sys.executable, uci.__file__, *arguments], cwd=tmp_path, check=True)
-    results = pd.read_csv(tmp_path / "results" / "uci-quick" / "results.csv")
-    assert results.rmse.mean() < 0.9 * uci_data.load("diabetes")[1].std()
+@pytest.mark.parametrize("method", ["supervised", "dicom-n-2", "bayes-b-2"])
+def test_a_cell_gives_what_the_estimator_gives(method):
+    protocol, data = uci.PROTOCOLS["quick"], uci_data.load_split("diabetes", 100, 20)
+    cell = uci.uci_cell.run("diabetes", method, 100, 20, protocol, "cpu", False)["fits"][method]
+    settings = dict(kappa_div=protocol.kappas, kappa_csc=protocol.kappas, learning_rate=protocol.learning_rate)
+    model = DiCoMRegressor(method, **settings, max_epochs=3, random_state=20, device="cpu")
+    errors = model.fit(data.X_train, data.y_train).predict(data.X_test) - data.y_test
+    assert cell["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-6)
+
+
+def test_the_ablations_of_one_cell_equal_those_trained_apart():
+    protocol, data = uci.PROTOCOLS["quick"], uci_data.load_split("diabetes", 100, 20)
+    fits = uci.uci_cell.run("diabetes", uci.uci_cell.JOINT, 100, 20, protocol, "cpu", False)["fits"]
+    grid = protocol.kappas
+    kappas = {"dicom-n-2": (grid, grid), "ablation-2": (0, grid), "ablation-3": (grid, 0), "ablation-2-3": (0, 0)}
+    for name, (kappa_div, kappa_csc) in kappas.items():
+        settings = dict(kappa_div=kappa_div, kappa_csc=kappa_csc, learning_rate=protocol.learning_rate, max_epochs=3)
+        model = DiCoMRegressor("dicom-n-2", **settings, random_state=20, device="cpu").fit(data.X_train, data.y_train)
+        assert fits[name]["search"]["validation_loss"] == pytest.approx(model.search_["validation_loss"], rel=1e-5)
+        errors = model.predict(data.X_test) - data.y_test
+        assert fits[name]["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
+
+
+def test_one_command_gives_every_table(tmp_path):
+    assert run(tmp_path, "--study", "all", "--seeds", "1", "--labels", "30") == 0
+    results = pd.read_csv(tmp_path / "results.csv")
+    assert len(results) == results.method.nunique() == 18
+    assert results.rmse.between(40, 200).all()
+    text = (tmp_path / "tables.md").read_text(encoding="utf-8")
+    for title in "Tables 6 and 8", "Tables 1 and 9", "Tables 7 and 10", "Table 2", "Tables 3 and 11":
+        assert title in text
+    assert (tmp_path / "figure_4.png").exists()
+
+
+def test_a_new_file_is_a_new_method(tmp_path, monkeypatch):
+    source = "def fit(task):\n    return task.best_of(lambda value: lambda x: 0 * x[:, 0] + value, value=(9, 0))"
+    (tmp_path / "the_mean.py").write_text(source)
+    monkeypatch.setattr(uci.methods, "__path__", [str(tmp_path)])
+    assert run(tmp_path / "out", "--methods", "the-mean", "--seeds", "1") == 0
+    expected = uci_data.load_split("diabetes", 100, 1).y_test.std()
+    assert pd.read_csv(tmp_path / "out" / "results.csv").rmse[0] == pytest.approx(expected, rel=0.03)
 
 
 def test_the_summary_puts_the_papers_figure_and_a_paired_ratio_beside_ours():

@@ -1,0 +1,65 @@
+"""Semi-supervised deep kernel learning (Jean et al., 2018): a Gaussian process on a network's two features.
+
+The loss is −log p(y) / labelled rows + α · mean posterior variance of the unlabelled rows. An epoch is one step, on
+all labelled rows and as many unlabelled ones. The process is written out here because Pyro's has no axis for runs.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import MultivariateNormal
+
+from methods import Fit, Task
+from methods._neural import Network, Objective, fit_runs
+from probdicom.training.batches import Batch, Batches
+from probdicom.views.networks import HEAD_WIDTH
+
+MIN_NOISE = 1e-3  # a variance; it keeps the covariance invertible in float32
+KERNEL_LEARNING_RATE = 0.05
+
+
+class DeepKernel(Objective):
+    alpha: Tensor
+    x: Tensor
+    y: Tensor
+
+    def __init__(self, x: Tensor, y: Tensor, alpha: Sequence[float] = (0.1, 1, 10)) -> None:
+        super().__init__(alpha=alpha)
+        self.network = Network(self.runs, x.shape[1], head=(HEAD_WIDTH,))  # its scale is the inverse length scale
+        self.log_variances = nn.Parameter(torch.tensor([0.0, math.log(0.5)]).repeat(self.runs, 1))  # signal, noise
+        self.register_buffer("x", x, persistent=False)
+        self.register_buffer("y", y, persistent=False)
+
+    def forward(self, batch: Batch) -> Tensor:
+        factor, cross = self._covariances(batch.unlabelled)
+        log_density = MultivariateNormal(torch.zeros_like(self.y[:, 0]), scale_tril=factor).log_prob(self.y[:, 0])
+        explained = torch.linalg.solve_triangular(factor, cross, upper=False).square().sum(1)
+        variance = self.log_variances[:, :1].exp() - explained  # (runs, unlabelled rows)
+        return -log_density / len(self.y) + self.alpha * variance.sum(1) / max(len(batch.unlabelled), 1)
+
+    def predict(self, x: Tensor) -> Tensor:
+        factor, cross = self._covariances(x)
+        return (cross * torch.cholesky_solve(self.y, factor)).sum(1)
+
+    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
+        kernel = {"params": [self.log_variances], "lr": KERNEL_LEARNING_RATE}
+        return torch.optim.Adam([{"params": list(self.network.parameters())}, kernel], learning_rate, fused=True)
+
+    def _covariances(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The Cholesky factor of the labels' covariance, and their covariance with the function at `x`."""
+        rows = len(self.x)
+        features = self.network(torch.cat([self.x, x]))
+        squares = sum((own[:, :rows, None] - own[:, None]).square() for own in features.unbind(-1))
+        signal, noise = self.log_variances.exp().T[..., None, None]
+        kernel = signal * torch.exp(-0.5 * torch.as_tensor(squares).clamp_max(60))  # beyond, denormals are slow
+        factor, failed = torch.linalg.cholesky_ex(
+            kernel[..., :rows] + (MIN_NOISE + noise) * torch.eye(rows, device=x.device)
+        )
+        return factor.masked_fill(failed[:, None, None] > 0, torch.nan), kernel[..., rows:]  # that run has diverged
+
+
+def fit(task: Task) -> Fit:
+    x, y, _ = task.rows
+    return fit_runs(lambda: DeepKernel(x, y), task, Batches(task.rows, len(x)))

@@ -1,0 +1,141 @@
+"""Appendix D: five tiny views of a linear problem with two-dimensional labels, as consistency grows (Figure 6).
+
+It takes about ten seconds.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import study
+import torch
+from matplotlib.figure import Figure
+from paired import Difference
+from torch import Tensor
+
+from probdicom.estimator.search import MAX_GRAD_NORM
+from probdicom.objectives.dicom import DiCoMObjective
+from probdicom.training.batches import Batch, Batches
+from probdicom.training.scope import seeded
+from probdicom.training.trainer import train
+from probdicom.views.base import Views
+from probdicom.views.layers import StackedMLP
+from probdicom.views.networks import NETWORK_NOISE
+
+INPUTS, HIDDEN, OUTPUTS, N_VIEWS, NOISE = 30, 2, 2, 5, 0.3
+LABELLED, UNLABELLED, TEST, SHOWN = 100, 1000, 1000, 8
+KAPPA_CSC, EPOCHS, LEARNING_RATE, BATCH_SIZE = (0.01, 0.1, 1.0), 50, 0.05, 32
+
+
+class TinyViews(Views):
+    """One hidden layer of two ReLUs each, too few to fit the labels alone."""
+
+    def __init__(self, runs: int) -> None:
+        super().__init__(N_VIEWS, NETWORK_NOISE)
+        self.body = StackedMLP(runs, N_VIEWS, INPUTS, HIDDEN, relu=True)
+        self.head = StackedMLP(runs, N_VIEWS, HIDDEN, OUTPUTS, relu=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.body(torch.stack([self.augmented(x) for _ in range(N_VIEWS)]))).movedim(1, -1)
+
+
+def simulate(device: torch.device) -> tuple[Batch, Tensor, Tensor]:
+    """y = A x + ε. The paper does not give A; here each label has a signal of variance one."""
+    coefficients = torch.nn.functional.normalize(torch.randn(INPUTS, OUTPUTS), dim=0)
+    x = torch.randn(LABELLED + UNLABELLED + TEST, INPUTS)
+    x, y = x.to(device), (x @ coefficients + NOISE * torch.randn(len(x), OUTPUTS)).to(device)
+    return Batch(x[:LABELLED], y[:LABELLED], x[LABELLED:-TEST]), x[-TEST:], y[-TEST:]
+
+
+def run_cell(seed: int, device: str) -> dict[str, Any]:
+    curves: list[dict[str, float]] = []
+    with seeded(seed, torch.device(device)):
+        rows, x_test, y_test = simulate(torch.device(device))
+        kappas = torch.tensor(KAPPA_CSC)
+        objective = DiCoMObjective(TinyViews(len(kappas)), torch.ones_like(kappas), kappas).to(device)
+        train(
+            objective,
+            Batches(rows, BATCH_SIZE),
+            None,
+            torch.optim.SGD(objective.parameters(), LEARNING_RATE),
+            runs=len(kappas),
+            max_epochs=EPOCHS,
+            max_grad_norm=MAX_GRAD_NORM,
+            monitor=lambda epoch: curves.extend(_training_terms(objective, rows, epoch)),
+        )
+    with torch.no_grad():
+        views = objective.views(x_test)  # (runs, rows, outputs, M)
+    return {
+        "mse": (views.mean(-1) - y_test).square().mean((1, 2)).tolist(),
+        "view_mse": (views - y_test[..., None]).square().mean((1, 2)).tolist(),
+        "views": views[:, :SHOWN].tolist(),
+        "labels": y_test[:SHOWN].tolist(),
+        "curves": curves,
+    }
+
+
+def figure_6(cell: dict[str, Any]) -> Figure:
+    figure = Figure(figsize=(12, 7.5), layout="constrained")
+    figure.suptitle(f"κ_div = 1, seed {cell['seed']}. The legends give the mean squared error on {TEST} test rows.")
+    curves, labels = pd.DataFrame(cell["curves"]).set_index("epoch"), np.array(cell["labels"])
+    for run, (top, bottom) in enumerate(figure.subplots(2, len(KAPPA_CSC), sharey="row").T):
+        terms = curves[curves.kappa_csc == KAPPA_CSC[run]].drop(columns="kappa_csc")
+        terms.plot(ax=top, title=f"κ_csc = {KAPPA_CSC[run]:g}", ylabel="on the training rows", legend=run == 1)
+        top.set_yscale("symlog", linthresh=0.1)
+        views = np.array(cell["views"][run])  # (rows, outputs, M)
+        for view, mse in enumerate(cell["view_mse"][run]):
+            bottom.scatter(*views[..., view].T, s=14, alpha=0.7, label=f"view {view + 1}: {mse:.2f}")
+        bottom.plot(*np.stack([views.mean(-1), labels]).transpose(2, 0, 1), c="black", lw=0.7)
+        bottom.scatter(*views.mean(-1).T, c="black", label=f"consensus: {cell['mse'][run]:.2f}")
+        bottom.scatter(*labels.T, c="white", edgecolors="black", marker="*", s=110, label="label")
+        bottom.set(xlabel="y₁", ylabel="y₂")
+        bottom.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3)
+    return figure
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = study.argument_parser(__doc__)
+    parser.set_defaults(seeds=list(range(20, 201, 20)), out=Path("results", "toy"))
+    args = parser.parse_args(argv)
+    cells = [{"seed": seed} for seed in args.seeds]
+    finished = study.run_cells(lambda seed: run_cell(seed, str(args.device)), cells, {}, args.out, args.device, jobs=1)
+
+    results = pd.DataFrame(
+        {"kappa_csc": kappa, "seed": cell["seed"], "mse": mse, "view_mse": np.mean(views), "best_view_mse": min(views)}
+        for cell in finished.cells
+        for kappa, mse, views in zip(KAPPA_CSC, cell["mse"], cell["view_mse"], strict=True)
+    )
+    results.to_csv(args.out / "results.csv", index=False)
+    curves = pd.concat(pd.DataFrame(cell["curves"]).assign(seed=cell["seed"]) for cell in finished.cells)
+    curves.to_csv(args.out / "curves.csv", index=False)
+    figure_6(finished.cells[0]).savefig(args.out / "figure_6.png", dpi=110)
+
+    print(f"Test MSE, mean ± deviation over seeds. The noise alone gives {NOISE**2:.2f}.")
+    print(results.drop(columns="seed").groupby("kappa_csc").agg(study.mean_and_deviation).to_string())
+    mse = results.pivot(index="seed", columns="kappa_csc", values="mse")
+    for other in KAPPA_CSC[::2]:
+        gap = Difference.of(mse[other] - mse[KAPPA_CSC[1]])
+        print(f"κ_csc = {KAPPA_CSC[1]:g} beats {other:g}, by {gap:+.3f} (paired standard error): {gap.verdict()}")
+    print(f"Wrote results.csv, curves.csv and figure_6.png to {args.out}")
+    return int(finished.failures > 0)
+
+
+def _training_terms(objective: DiCoMObjective, rows: Batch, epoch: int) -> Iterator[dict[str, float]]:
+    """Mean squares, to draw only. The first is the second less the third."""
+    labelled, unlabelled = objective.views(rows.x), objective.views(rows.unlabelled)
+    for run, kappa in enumerate(KAPPA_CSC):
+        yield {
+            "epoch": epoch,
+            "kappa_csc": kappa,
+            "error of the consensus": float((labelled[run].mean(-1) - rows.y).square().mean()),
+            "error of a view": float((labelled[run] - rows.y[..., None]).square().mean()),
+            "disagreement, labelled": float(labelled[run].var(-1, correction=0).mean()),
+            "disagreement, unlabelled": float(unlabelled[run].var(-1, correction=0).mean()),
+        }
+
+
+if __name__ == "__main__":
+    sys.exit(main())

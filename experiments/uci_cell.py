@@ -1,0 +1,62 @@
+"""One cell of `uci.py`: a method fitted on one split, and scored on that split's test rows."""
+
+import time
+from typing import Any
+
+import methods
+import numpy as np
+import torch
+import uci_dicom
+from methods import Fit, Protocol, Task
+from scipy.stats import norm
+from uci_data import load_split
+
+from probdicom.estimator.preparation import prepare
+from probdicom.training.scope import resolve_device
+
+VALIDATION_FRACTION = 0.1
+JOINT = "kappa-ablations"  # the cell that fits all of `uci_dicom.KAPPA_ABLATIONS`
+
+
+def cell_of(method: str) -> str:
+    """The cell that fits `method`. An unknown name raises ValueError."""
+    if method in uci_dicom.KAPPA_ABLATIONS and method.startswith("ablation"):
+        return JOINT
+    if method not in methods.names():
+        uci_dicom.parse(method)
+    return method
+
+
+def run(
+    dataset: str, method: str, labels: int, seed: int, protocol: Protocol, device: str, verbose: bool
+) -> dict[str, Any]:
+    data = load_split(dataset, labels, seed)
+    rows, validation, scaling, training_seed = prepare(
+        data.X_train, data.y_train[:, None], VALIDATION_FRACTION, np.random.RandomState(seed), resolve_device(device)
+    )
+    task = Task(rows, validation, training_seed, protocol, verbose)
+    x_test = scaling.inputs(data.X_test)
+
+    def scores(fit: Fit) -> dict[str, Any]:
+        mean = np.asarray(fit.predict(x_test)) * scaling.y_scale + scaling.y_loc
+        std = np.asarray(fit.spread(x_test) if fit.spread else _residual_spread(fit, task)) * scaling.y_scale
+        if mean.shape != data.y_test.shape or not np.isfinite(mean).all():
+            raise ValueError(f"{method} must predict one finite value per row; it gave shape {mean.shape}.")
+        return {
+            "rmse": np.sqrt(np.mean((mean - data.y_test) ** 2)),
+            "log_density": norm.logpdf(data.y_test, mean, std).mean(),
+            "coverage": np.mean(np.abs(mean - data.y_test) <= norm.ppf(0.95) * std),
+            "search": {column: np.asarray(values).tolist() for column, values in fit.search.items()},
+        }
+
+    start = time.perf_counter()
+    if method == JOINT:
+        return {"fits": {name: scores(fit) for name, fit in uci_dicom.fit_kappa_ablations(task).items()}}
+    result = scores((methods.fit if method in methods.names() else uci_dicom.fit)(method, task))
+    return {"fits": {method: result | {"seconds": time.perf_counter() - start}}}
+
+
+def _residual_spread(fit: Fit, task: Task) -> float:
+    """As the estimator has it: a scale known from n residuals has n / (n − 2) times their variance."""
+    rows = len(task.validation.x)
+    return float(torch.sqrt(task.validation_loss(fit.predict(task.validation.x.cpu())) * rows / (rows - 2)))
