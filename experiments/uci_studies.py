@@ -172,5 +172,5 @@ def _beside(ours: pd.Series, paper: pd.Series, spec: str) -> pd.Series:
 
 
 def _markdown(table: pd.DataFrame) -> str:
-    rows = [["", *table.columns], ["---"] * (table.shape[1] + 1), *table.fillna("").itertuples()]
+    rows = [["", *table.columns], ["---"] * (table.shape[1] + 1), *table.astype(object).fillna("").itertuples()]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -26,7 +26,7 @@ def observe(outputs: Tensor, y: Tensor) -> None:
 
 
 def fit(view: BayesianNetwork, x: Tensor, y: Tensor, steps: int) -> None:
-    """SVI with PyTorch's optimiser, since the view keeps its parameters out of Pyro's store."""
+    """SVI, with a learning rate that falls a hundredfold."""
     optimizer = torch.optim.Adam(view.parameters(), lr=0.2)
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.01 ** (1 / steps))
     for _ in range(steps):

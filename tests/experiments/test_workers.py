@@ -50,7 +50,8 @@ def test_a_cluster_gives_the_same_results_and_reports_a_failed_cell(left_alone, 
 
 
 def test_workers_with_several_threads_are_refused(tmp_path):
-    with cluster(threads_per_worker=2, processes=False) as local, pytest.raises(SystemExit, match="--nthreads 1"):
+    threaded = cluster(threads_per_worker=2, processes=False, protocol="tcp://")
+    with threaded as local, pytest.raises(SystemExit, match="--nthreads 1"):
         uci.main([*STUDY, "--scheduler", local.scheduler_address, "--out", str(tmp_path)])
 
 
