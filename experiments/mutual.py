@@ -23,11 +23,11 @@ from probdicom.datasets import IMAGE_TASKS, DataUnavailableError
 # Keyword arguments of `Peers.fit`, whose defaults are the supplement's full method.
 SETTINGS: dict[str, dict[str, Any]] = {
     "full": {},
-    "mutual": dict(alpha=0, beta=0),
-    "independent": dict(alpha=0, beta=0, distillation=0),
-    "param-kl": dict(beta=0, parameter_distance="kl"),
-    "param-ot": dict(beta=0, parameter_distance="ot"),
-    **{f"feature-{kind}": dict(alpha=0, feature_distance=kind) for kind in ("l1", "l2", "kl", "fused")},
+    "mutual": dict(parameter_diversity=0, feature_diversity=0),
+    "independent": dict(parameter_diversity=0, feature_diversity=0, distillation=0),
+    "param-kl": dict(feature_diversity=0, parameter_distance="kl"),
+    "param-ot": dict(feature_diversity=0, parameter_distance="ot"),
+    **{f"feature-{kind}": dict(parameter_diversity=0, feature_distance=kind) for kind in ("l1", "l2", "kl", "fused")},
 }
 # Tables A.3 to A.5: the setting that is varied, its own value, and the values tried.
 SWEEPS = {
@@ -35,6 +35,7 @@ SWEEPS = {
     "alpha": ("param-ot", 1, (0.1, 1, 2, 5, 10)),
     "beta": ("feature-fused", 2, (0.1, 1, 2, 5, 10)),
 }
+KEYWORDS = {"temperature": "temperature", "alpha": "parameter_diversity", "beta": "feature_diversity"}
 DEFAULTS = {
     "digits": dict(network="mlp", epochs=20, batch_size=64, learning_rate=0.01, kl_weight=0.1),
     "cifar100-ten": dict(network="resnet20", epochs=18, batch_size=64, learning_rate=0.004, kl_weight=0.01),
@@ -86,7 +87,7 @@ def expand(text: str) -> list[str]:
 
 def terms(setting: str) -> dict[str, Any]:
     name, _, value = setting.partition("=")
-    return SETTINGS[SWEEPS[name][0]] | {name: float(value)} if value else SETTINGS[name]
+    return SETTINGS[SWEEPS[name][0]] | {KEYWORDS[name]: float(value)} if value else SETTINGS[name]
 
 
 def run_cell(setting: str, seed: int, protocol: Protocol, out: Path, device: str, verbose: bool) -> dict[str, Any]:

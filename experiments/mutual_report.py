@@ -73,14 +73,16 @@ def summary(results: pd.DataFrame) -> str:
 
 def figures(curves: pd.DataFrame) -> dict[str, Figure]:
     return {
-        "figure_a1": _figure(curves, "param_distance", "param-", "Figure A.1: distance between the guides (eq. 1)"),
-        "figure_a2": _figure(curves, "feature_fused", "feature-fused", "Figure A.2: KL between fused features"),
+        "figure_a1": _figure(curves, "param_distance", ("param-", "alpha="), "Figure A.1: distance between guides"),
+        "figure_a2": _figure(
+            curves, "feature_fused", ("feature-fused", "beta="), "Figure A.2: KL between fused features"
+        ),
     }
 
 
-def _figure(curves: pd.DataFrame, distance: str, prefix: str, title: str) -> Figure:
+def _figure(curves: pd.DataFrame, distance: str, prefixes: tuple[str, ...], title: str) -> Figure:
     """Plain mutual learning beside the settings that act on `distance`; failing those, whatever was run."""
-    shown = curves[curves.setting.isin(COLOURS) | curves.setting.str.startswith(prefix)]
+    shown = curves[curves.setting.isin(COLOURS) | curves.setting.str.startswith(prefixes)]
     figure = Figure(figsize=(5, 3.4), layout="constrained")
     axes = figure.add_subplot()
     for setting, runs in (shown if len(shown) else curves).groupby("setting", sort=False):

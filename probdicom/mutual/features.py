@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from probdicom.views.bayesian import BayesianNetwork
+from probdicom.views.layers import WEIGHTED_LAYERS
 
 
 class Reading(NamedTuple):
@@ -27,15 +28,15 @@ def read(peer: BayesianNetwork, x: Tensor, blocks: Sequence[str] | None) -> Read
     seen: deque[Tensor] = deque(maxlen=2)
     named: dict[str, Tensor] = {}
 
-    def keep_input(_layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    def keep_input(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if inputs and len(inputs[0]) == len(x):  # not a layer that sees patches or time steps as its rows
-            seen.append(inputs[0])
+            seen.append(_channels_first(layer, inputs[0]))
 
     def output_keeper(name: str) -> Any:
-        def keep_output(_block: nn.Module, _inputs: Any, output: Any) -> None:
+        def keep_output(block: nn.Module, _inputs: Any, output: Any) -> None:
             if not isinstance(output, Tensor):
                 raise ValueError(f"Block {name!r} must return a tensor, not a {type(output).__name__}.")
-            named[name] = _pool(output)  # now, before a later layer overwrites it in place
+            named[name] = _pool(_channels_first(block, output))  # now, before a later layer overwrites it in place
 
         return keep_output
 
@@ -55,6 +56,13 @@ def read(peer: BayesianNetwork, x: Tensor, blocks: Sequence[str] | None) -> Read
     if not features or any(tensor.shape[:-1] != (len(x),) for tensor in features):
         raise ValueError("Found no features with one row per input. Name two submodules that give them, in `blocks`.")
     return Reading(_widen(logits), features[0], features[-1])
+
+
+def _channels_first(module: nn.Module, features: Tensor) -> Tensor:
+    """Linear layers, as in a transformer, have (rows, tokens, channels)."""
+    layers = [layer for layer in module.modules() if isinstance(layer, WEIGHTED_LAYERS)]
+    linear = layers and all(isinstance(layer, nn.Linear) for layer in layers)
+    return features.movedim(-1, 1) if linear and features.ndim > 2 else features
 
 
 def _pool(features: Tensor) -> Tensor:

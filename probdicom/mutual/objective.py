@@ -18,7 +18,7 @@ from probdicom.views.bayesian import BayesianNetwork
 
 class FeatureDistance(NamedTuple):
     between: Callable[[Reading, Reading], Tensor]
-    unit: float  # about its value between untrained networks; a mean, so MLPs and ResNets share it
+    unit: float  # about its value between untrained ReLU networks; a mean, so MLPs and ResNets share it
     elementwise: bool = False  # if so, the peers' features must have one width
 
 
@@ -26,6 +26,7 @@ def _fused_kl(a: Reading, b: Reading) -> Tensor:
     return distances.neighbour_kl(distances.fuse(a.shallow, a.deep), distances.fuse(b.shallow, b.deep))
 
 
+_MAX_STARTING_UNITS = 4
 PARAMETER_DISTANCES = {"ot": distances.wasserstein, "kl": distances.gaussian_kl}
 FEATURE_DISTANCES = {
     "l1": FeatureDistance(lambda a, b: distances.l1(a.deep, b.deep), 1.0, elementwise=True),
@@ -42,13 +43,13 @@ class Terms:
     kl_weight: float
     distillation: float
     temperature: float
-    alpha: float
-    beta: float
+    parameter_diversity: float
+    feature_diversity: float
     parameter_distance: str
     feature_distance: str
 
     def __post_init__(self) -> None:
-        for name in ("kl_weight", "distillation", "alpha", "beta"):
+        for name in ("kl_weight", "distillation", "parameter_diversity", "feature_diversity"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise ValueError(f"{name} must be finite and at least 0; got {getattr(self, name)}.")
         if not 0 < self.temperature < math.inf:
@@ -67,6 +68,7 @@ class MutualObjective(nn.Module):
     """
 
     parameter_unit: Tensor
+    feature_unit: Tensor
 
     def __init__(
         self,
@@ -79,7 +81,15 @@ class MutualObjective(nn.Module):
         super().__init__()
         self.peers = cast(Sequence[BayesianNetwork], nn.ModuleList(peers))
         self.terms, self.rows, self.blocks, self.autocast = terms, rows, blocks, bfloat16
-        self.register_buffer("parameter_unit", _starting_distance(peers, terms) if terms.alpha else None)
+        self.register_buffer("parameter_unit", _starting_distance(peers, terms) if terms.parameter_diversity else None)
+        self.register_buffer(
+            "feature_unit", peers[0].locs[0].new_tensor(FEATURE_DISTANCES[terms.feature_distance].unit)
+        )
+
+    def widen_feature_unit(self, start: float) -> None:
+        """Narrow or signed features start so many units apart that the penalty would have no gradient."""
+        if self.terms.feature_diversity:
+            self.feature_unit.clamp_(min=start / _MAX_STARTING_UNITS)
 
     def forward(self, batch: Sequence[Tensor]) -> Tensor:
         return self.losses(*batch).sum(0, keepdim=True)  # one run: the peers start and stop together
@@ -87,7 +97,7 @@ class MutualObjective(nn.Module):
     def losses(self, x: Tensor, y: Tensor) -> Tensor:
         """Each peer's loss on one draw of its weights. Shape: (peers,)."""
         readings = self.readings(x)
-        guides = [flat_guide(peer) for peer in self.peers] if self.terms.alpha else []
+        guides = [flat_guide(peer) for peer in self.peers] if self.terms.parameter_diversity else []
         y = y.to(readings[0].logits.device, torch.long)
         losses = [
             F.cross_entropy(reading.logits, y) + peer.kl()[0] * (self.terms.kl_weight / self.rows)
@@ -112,16 +122,16 @@ class MutualObjective(nn.Module):
             student, teacher = ((reading.logits / terms.temperature).log_softmax(-1) for reading in (own, other))
             divergence = F.kl_div(student, teacher, reduction="batchmean", log_target=True)
             total = total + terms.distillation * terms.temperature**2 * divergence
-        if terms.beta:
-            between, unit, _ = FEATURE_DISTANCES[terms.feature_distance]
-            total = total + terms.beta * distances.saturating(between(other, own), unit)
+        if terms.feature_diversity:
+            distance = FEATURE_DISTANCES[terms.feature_distance].between(other, own)
+            total = total + terms.feature_diversity * distances.saturating(distance, self.feature_unit)
         return total
 
     def _parameter_term(self, own: Normal, other: Normal) -> Tensor:
         distance = PARAMETER_DISTANCES[self.terms.parameter_distance](
             own, Normal(other.loc.detach(), other.scale.detach())
         )
-        return self.terms.alpha * distances.saturating(distance, self.parameter_unit)
+        return self.terms.parameter_diversity * distances.saturating(distance, self.parameter_unit)
 
 
 def flat_guide(peer: BayesianNetwork) -> Normal:
@@ -147,13 +157,13 @@ def _starting_distance(peers: Sequence[BayesianNetwork], terms: Terms) -> Tensor
     if difference := shape_difference(peers):
         raise ValueError(
             f"Parameter diversity needs peers of one architecture, but {difference}. "
-            "Pass alpha=0 to train them with the other terms."
+            "Pass parameter_diversity=0 to train them with the other terms."
         )
     distance = PARAMETER_DISTANCES[terms.parameter_distance]
     start = torch.stack([distance(p, q) for p, q in permutations(map(flat_guide, peers), 2)]).mean()
     if start == 0:
         raise ValueError(
             "The peers start with the same weights, so parameter diversity has no direction to push in. "
-            "Build each network anew, or pass alpha=0."
+            "Build each network anew, or pass parameter_diversity=0."
         )
     return start

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -15,7 +16,7 @@ from torch.optim.lr_scheduler import OneCycleLR
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
-from probdicom.mutual import checks
+from probdicom.mutual import validation
 from probdicom.mutual.monitor import measure
 from probdicom.mutual.objective import MutualObjective, Terms
 from probdicom.training.checkpoint import Checkpoint
@@ -39,6 +40,7 @@ class Peers(nn.Module):
     weights, so a trained network makes the paper's starred peer. `prior_scale` and `initial_scale` are
     `BayesianNetwork`'s. `blocks` names two submodules whose outputs are the features to diversify, the
     shallower first; by default the features are the inputs of the last two linear or convolutional layers.
+    Features lie on the last axis if the submodule has linear layers and no convolution, and else on the second.
 
     It is an ordinary module: move it with `.to(device)`, and batches follow; save its `state_dict()`.
     """
@@ -52,9 +54,9 @@ class Peers(nn.Module):
         initial_scale: float = 0.03,
     ) -> None:
         super().__init__()
-        networks = checks.check_networks(networks)
+        networks = validation.check_networks(networks)
         if blocks is not None:
-            checks.check_blocks(networks, blocks)
+            validation.check_blocks(networks, blocks)
         self._blocks = None if blocks is None else tuple(blocks)
         self._scales = {"prior_scale": prior_scale, "initial_scale": initial_scale}
         copies = nn.ModuleList(BayesianNetwork(network, **self._scales) for network in networks)
@@ -73,8 +75,8 @@ class Peers(nn.Module):
         kl_weight: float = 0.1,
         distillation: float = 1.0,
         temperature: float = 3.0,
-        alpha: float = 1.0,
-        beta: float = 2.0,
+        parameter_diversity: float = 1.0,
+        feature_diversity: float = 2.0,
         parameter_distance: str = "ot",
         feature_distance: str = "fused",
         seed: int = 0,
@@ -85,36 +87,48 @@ class Peers(nn.Module):
         """Train on batches of (inputs, integer labels), by Adam with one cycle up to `learning_rate`.
 
         `kl_weight` tempers KL(guide ‖ prior): 1 is exact Bayes. `distillation` weighs the peers' teaching at
-        `temperature`, `alpha` the `parameter_distance` ("ot" or "kl"), and `beta` the `feature_distance`
-        ("fused", "kl", "l1" or "l2"); a weight of 0 drops its term. `bfloat16` runs the networks under autocast.
-        The file `checkpoint` is written after each epoch, and the same call goes on from it.
+        `temperature`, `parameter_diversity` (α) the `parameter_distance` ("ot" or "kl"), and `feature_diversity`
+        (β) the `feature_distance` ("fused", "kl", "l1" or "l2"); a weight of 0 drops its term. `bfloat16` runs the
+        networks under autocast. The file `checkpoint` is written after each epoch, and the same call goes on from
+        it. It knows the settings but not the data, so give each fit a file of its own.
 
         Returns the distances between the peers, one record for the start and one for each epoch.
         """
-        terms = Terms(kl_weight, distillation, temperature, alpha, beta, parameter_distance, feature_distance)
+        terms = Terms(
+            kl_weight,
+            distillation,
+            temperature,
+            parameter_diversity,
+            feature_diversity,
+            parameter_distance,
+            feature_distance,
+        )
         if not isinstance(epochs, Integral) or epochs < 1:
             raise ValueError(f"epochs must be an integer of at least 1; got {epochs!r}.")
         if not 0 < learning_rate < math.inf:
             raise ValueError(f"learning_rate must be finite and positive; got {learning_rate}.")
-        rows = checks.count_rows(loader)
+        rows = validation.count_rows(loader)
         objective = MutualObjective(self.networks, terms, rows, self._blocks, bfloat16).eval()
         optimizer, scheduler = one_cycle(objective, float(learning_rate), int(epochs) * len(loader))
         history: list[dict[str, float]] = []
+        measured: list[int] = []  # the epochs of this call; `history` also gets those of a checkpoint
         settings = asdict(terms) | self._scales | {"blocks": self._blocks, "rows": rows, "batches": len(loader)}
-        settings |= {"epochs": epochs, "learning_rate": learning_rate, "seed": seed}
+        settings |= {"epochs": epochs, "learning_rate": learning_rate, "seed": seed, "bfloat16": bfloat16}
 
         with seeded(int(seed), self._device), isolated_pyro():
-            probe, _ = checks.check_pair(next(iter(loader)))
+            probe, _ = validation.check_pair(next(iter(loader)))
             with torch.no_grad():
-                classes = checks.count_classes(objective.readings(probe), terms)
+                classes = validation.count_classes(objective.readings(probe), terms)
 
             def monitor(epoch: int) -> None:
+                measured.append(epoch)
                 history.append({"epoch": epoch} | measure(objective, probe))
 
             monitor(0)
+            objective.widen_feature_unit(history[0][f"feature_{feature_distance}"])
             train(
                 objective,
-                checks.CheckedBatches(loader, classes),
+                validation.CheckedBatches(loader, classes),
                 None,
                 optimizer,
                 max_epochs=epochs,
@@ -123,6 +137,8 @@ class Peers(nn.Module):
                 monitor=monitor,
                 checkpoint=None if checkpoint is None else Checkpoint(Path(checkpoint), settings, history),
             )
+        if measured == [0]:
+            warnings.warn(f"{checkpoint} holds a finished fit: it was loaded, and nothing was trained.", stacklevel=2)
         self.eval()
         return history
 
@@ -141,7 +157,7 @@ class Peers(nn.Module):
         try:
             with seeded(int(seed), self._device), isolated_pyro():  # a loader draws from the generator too
                 for batch in tqdm(batches, "Predicting", unit="batch", disable=not verbose, leave=False, delay=2):
-                    draw = partial(self._probabilities, checks.inputs_of(batch).to(self._device))
+                    draw = partial(self._probabilities, validation.inputs_of(batch).to(self._device))
                     with seeded(int(seed), self._device):
                         parts.append(moments(draw, draws)[0].cpu())
         finally:

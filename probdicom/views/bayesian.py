@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -29,9 +30,10 @@ class BayesianNetwork(nn.Module):
 
     Each weight and bias has the prior N(0, prior_scale² / fan-in). The guide's means start at the
     weights that `network` has now, random or trained, and its scales at `initial_scale` times the
-    prior's. Frozen layers stay fixed, and other parameters, such as batch normalisation's, point estimates.
+    prior's. Frozen weights stay fixed, and other parameters, such as batch normalisation's, point estimates.
 
     Calling it runs the network on one draw from the guide. `model` and `guide` are the Pyro pair.
+    With `posterior` and `kl` they are its public members; its attributes may change.
     """
 
     def __init__(self, network: nn.Module, *, prior_scale: float = 1.0, initial_scale: float = 0.03) -> None:
@@ -51,6 +53,8 @@ class BayesianNetwork(nn.Module):
             to_pyro_module_(layer, recurse=False)
             layer._pyro_name, layer._pyro_context = path, self._context
             for name, start in list(layer.named_parameters(recurse=False)):
+                if not start.requires_grad:
+                    continue
                 self.prior_scales[f"{path}.{name}".lstrip(".")] = scale
                 self.locs.append(nn.Parameter(start.detach()))
                 self.log_scales.append(nn.Parameter(torch.full_like(start, math.log(initial_scale * scale))))
@@ -138,10 +142,15 @@ def _announce(name: str, parameter: nn.Parameter) -> None:
 
 def _trainable_layers(network: nn.Module) -> dict[str, Any]:
     layers = {}
+    owners = Counter(weight for layer in network.modules() for weight in layer.parameters(recurse=False))
     for path, layer in network.named_modules():
         if isinstance(layer, WEIGHTED_LAYERS) and any(parameter.requires_grad for parameter in layer.parameters()):
             if "weight" not in dict(layer.named_parameters(recurse=False)):
                 raise ValueError(f"Layer {path!r} computes its weight, as weight_norm does, so it cannot have a prior.")
+            if any(owners[weight] > 1 and weight.requires_grad for weight in layer.parameters()):
+                raise ValueError(
+                    f"Layer {path!r} has a weight that is tied to another layer's, which is not supported."
+                )
             layers[path] = layer
     if not layers:
         raise ValueError(f"{type(network).__name__} has no linear or convolutional layer to make Bayesian.")

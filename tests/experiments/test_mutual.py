@@ -42,8 +42,8 @@ def test_a_resnet_trains_on_augmented_images(device, tmp_path, monkeypatch):
 
 def test_sweeps_vary_what_the_supplement_varies():
     assert mutual.expand("sweep-alpha") == ["alpha=0.1", "param-ot", "alpha=2", "alpha=5", "alpha=10"]
-    assert mutual.terms("alpha=5") == {"alpha": 5, "beta": 0, "parameter_distance": "ot"}
-    assert mutual.terms("beta=5") == {"alpha": 0, "beta": 5, "feature_distance": "fused"}
+    assert mutual.terms("alpha=5") == {"parameter_diversity": 5, "feature_diversity": 0, "parameter_distance": "ot"}
+    assert mutual.terms("beta=5") == {"parameter_diversity": 0, "feature_diversity": 5, "feature_distance": "fused"}
     assert mutual.terms("temperature=5") == {"temperature": 5}
 
 

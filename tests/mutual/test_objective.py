@@ -15,9 +15,17 @@ from probdicom.training.scope import isolated_pyro, seeded
 from probdicom.views.bayesian import BayesianNetwork
 from probdicom.views.resnet import cifar_resnet
 
-ALONE = Terms(0.1, distillation=0, temperature=3, alpha=0, beta=0, parameter_distance="ot", feature_distance="fused")
-DIVERSITY = {f"param-{kind}": dict(alpha=1, parameter_distance=kind) for kind in ("ot", "kl")} | {
-    f"feature-{kind}": dict(beta=2, feature_distance=kind) for kind in ("l1", "l2", "kl", "fused")
+ALONE = Terms(
+    0.1,
+    distillation=0,
+    temperature=3,
+    parameter_diversity=0,
+    feature_diversity=0,
+    parameter_distance="ot",
+    feature_distance="fused",
+)
+DIVERSITY = {f"param-{kind}": dict(parameter_diversity=1, parameter_distance=kind) for kind in ("ot", "kl")} | {
+    f"feature-{kind}": dict(feature_diversity=2, feature_distance=kind) for kind in ("l1", "l2", "kl", "fused")
 }
 
 
@@ -102,3 +110,11 @@ def test_named_blocks_are_read_before_an_in_place_layer_changes_them():
     x = torch.randn(7, 4)
     reading = read(BayesianNetwork(network, initial_scale=1e-9), x, ("0", "2"))
     torch.testing.assert_close((reading.shallow, reading.deep), (network[0](x), network[:3](x)))
+
+
+@pytest.mark.parametrize("blocks", [None, ("0", "1")])
+def test_features_of_sequences_are_averaged_over_their_tokens(blocks):
+    layers = nn.Linear(4, 6), nn.Linear(6, 5), nn.Flatten(), nn.Linear(15, 2)
+    x = torch.randn(7, 3, 4)
+    reading = read(BayesianNetwork(nn.Sequential(*layers), initial_scale=1e-9), x, blocks)
+    torch.testing.assert_close(reading.shallow, layers[0](x).mean(1))

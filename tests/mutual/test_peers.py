@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 from probdicom import DivergenceError
 from probdicom.datasets import load_images
-from probdicom.mutual import Peers
-from probdicom.mutual.checks import count_rows
+from probdicom.mutual import Peers, distances
+from probdicom.mutual.validation import count_rows
 
 
 def mlp(width=16, classes=10):
@@ -39,7 +39,11 @@ def train_on_digits(digits, **options):
     torch.manual_seed(0)
     peers = Peers([mlp(), mlp()])
     loader = DataLoader(TensorDataset(*digits[:2]), 64, shuffle=True)
-    return peers, fit(peers, loader, **{"epochs": 12, "learning_rate": 0.03, "alpha": 0, "beta": 0} | options)
+    return peers, fit(
+        peers,
+        loader,
+        **{"epochs": 12, "learning_rate": 0.03, "parameter_diversity": 0, "feature_diversity": 0} | options,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +52,7 @@ def plain(digits):
 
 
 def test_the_full_method_learns_digits(digits):
-    peers, history = train_on_digits(digits, alpha=1, beta=2)
+    peers, history = train_on_digits(digits, parameter_diversity=1, feature_diversity=2)
     prediction = peers.predict(digits[2])
     assert prediction.peers.shape == (2, 450, 10)
     assert ((prediction.peers.argmax(-1) == digits[3]).float().mean(1) > 0.88).all()
@@ -60,12 +64,39 @@ def test_the_full_method_learns_digits(digits):
 @pytest.mark.parametrize(
     "distance", ["param_ot", "param_kl", "feature_l1", "feature_l2", "feature_kl", "feature_fused"]
 )
-def test_each_term_widens_its_distance_and_levels_off(distance, digits, plain):
+def test_each_term_widens_its_distance(distance, digits, plain):
     space, kind = distance.split("_")
-    options = dict(alpha=1, parameter_distance=kind) if space == "param" else dict(beta=2, feature_distance=kind)
-    curve = [record[distance] for record in train_on_digits(digits, **options)[1]]
-    assert curve[-1] > 1.2 * plain[-1][distance]
-    assert curve[-1] < 1.3 * curve[6]
+    options = (
+        dict(parameter_diversity=1, parameter_distance=kind)
+        if space == "param"
+        else dict(feature_diversity=2, feature_distance=kind)
+    )
+    assert train_on_digits(digits, **options)[1][-1][distance] > 1.2 * plain[-1][distance]
+
+
+@pytest.mark.parametrize(
+    ("term", "distance"), [("parameter_diversity", "param_ot"), ("feature_diversity", "feature_fused")]
+)
+def test_saturation_and_not_the_falling_learning_rate_levels_a_distance_off(term, distance, digits, monkeypatch):
+    levelled = train_on_digits(digits, **{term: 2})[1][-1][distance]
+    monkeypatch.setattr(distances, "saturating", lambda distance, unit: -0.27 * distance / unit)  # softplus' slope at 1
+    assert levelled < 0.5 * train_on_digits(digits, **{term: 2})[1][-1][distance]
+
+
+def test_feature_diversity_acts_on_narrow_signed_features_from_the_first_step(digits):
+    networks = [
+        nn.Sequential(nn.Linear(64, 4), nn.Tanh(), nn.Linear(4, 3), nn.Tanh(), nn.Linear(3, 10)) for _ in range(2)
+    ]
+    loader = DataLoader(TensorDataset(digits[0][:64], digits[1][:64]), 64)
+    pushed, plain = (fit(Peers(networks), loader, epochs=4, feature_diversity=weight) for weight in (2, 0))
+    assert pushed[0]["feature_fused"] > 0.06  # where a fixed unit would leave no gradient
+    assert pushed[-1]["feature_fused"] > 1.1 * plain[-1]["feature_fused"]
+
+
+def test_loading_a_finished_fit_says_that_nothing_was_trained(loader, tmp_path):
+    fit(Peers([mlp(), mlp()]), loader, checkpoint=tmp_path / "fit.pt")
+    with pytest.warns(UserWarning, match="nothing was trained"):
+        fit(Peers([mlp(), mlp()]), loader, checkpoint=tmp_path / "fit.pt")
 
 
 def test_means_start_at_the_given_networks_which_stay_untouched(digits, loader):
@@ -81,17 +112,19 @@ def test_independent_peers_ignore_each_other(digits, loader):
     first = mlp()
     pairs = Peers([first, mlp()]), Peers([first, mlp()])
     for peers in pairs:
-        fit(peers, loader, distillation=0, alpha=0, beta=0)
+        fit(peers, loader, distillation=0, parameter_diversity=0, feature_diversity=0)
     assert torch.equal(*(peers.predict(digits[2], draws=1).peers[0] for peers in pairs))
 
 
 def test_three_unlike_peers_can_use_all_but_parameter_diversity(digits, loader):
     peers = Peers([mlp(), mlp(8), nn.Linear(64, 10)])
-    with pytest.raises(ValueError, match=r"2.weight is \(16, 24\) in peer 0 and \(8, 24\) in peer 1.*alpha=0"):
+    with pytest.raises(
+        ValueError, match=r"2.weight is \(16, 24\) in peer 0 and \(8, 24\) in peer 1.*parameter_diversity=0"
+    ):
         fit(peers, loader)
     with pytest.raises(ValueError, match=r"one width, but the peers' are \[16, 8, 64\]"):
-        fit(peers, loader, alpha=0, feature_distance="l1")
-    last = fit(peers, loader, alpha=0)[-1]
+        fit(peers, loader, parameter_diversity=0, feature_distance="l1")
+    last = fit(peers, loader, parameter_diversity=0)[-1]
     assert math.isnan(last["param_ot"])
     assert last["feature_fused"] > 0
     assert peers.predict(digits[2], draws=1).peers.shape == (3, 450, 10)
@@ -128,7 +161,7 @@ def test_an_interrupted_fit_resumes_exactly(digits, tmp_path):
         data = Interrupted(digits[0][:48], digits[1][:48])
         data.left = left
         loader = DataLoader(data, 16, shuffle=True, generator=torch.Generator().manual_seed(5))
-        return fit(peers, loader, **{"epochs": 4, "alpha": np.float64(2)} | options)
+        return fit(peers, loader, **{"epochs": 4, "parameter_diversity": np.float64(2)} | options)
 
     networks, path = [mlp(), mlp()], tmp_path / "new" / "peers.pt"
     straight, resumed = Peers(networks), Peers([mlp(), mlp()])
@@ -137,8 +170,8 @@ def test_an_interrupted_fit_resumes_exactly(digits, tmp_path):
         run(Peers(networks), 16 + 2 * 48 + 20, checkpoint=path)
     assert run(resumed, 16 + 2 * 48, checkpoint=path) == history
     torch.testing.assert_close(resumed.state_dict(), straight.state_dict(), rtol=0, atol=0)
-    with pytest.raises(ValueError, match=r"written with beta=2.0 \(now 1\)"):
-        run(resumed, math.inf, checkpoint=path, beta=1)
+    with pytest.raises(ValueError, match=r"written with feature_diversity=2.0 \(now 1\)"):
+        run(resumed, math.inf, checkpoint=path, feature_diversity=1)
 
 
 def test_no_global_state_changes(digits, loader):
@@ -195,8 +228,8 @@ def test_bad_networks(networks, options, message, loader):
         {"epochs": 0},
         {"learning_rate": 0},
         {"temperature": 0},
-        {"alpha": -1},
-        {"beta": math.nan},
+        {"parameter_diversity": -1},
+        {"feature_diversity": math.nan},
         {"feature_distance": ""},
     ],
 )

@@ -153,3 +153,18 @@ def test_what_the_guide_cannot_cover_is_refused():
         BayesianNetwork(noisy)(torch.zeros(2))
     with pytest.raises(ValueError, match="no linear or convolutional layer"):
         BayesianNetwork(nn.ReLU())
+
+
+def test_a_frozen_weight_stays_fixed_beside_a_bayesian_bias():
+    layer = nn.Linear(3, 2)
+    layer.weight.requires_grad_(False)
+    network, x = BayesianNetwork(layer), torch.randn(4, 3)
+    assert list(network.posterior()) == ["bias"]
+    torch.testing.assert_close(network(x).diff(dim=0), layer(x).diff(dim=0))
+
+
+def test_tied_weights_are_refused():
+    network = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    network[1].weight = network[0].weight
+    with pytest.raises(ValueError, match="tied"):
+        BayesianNetwork(network)

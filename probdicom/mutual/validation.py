@@ -70,7 +70,7 @@ def count_classes(readings: Sequence[Reading], terms: Terms) -> int:
     if len(set(classes)) > 1 or classes[0] < 2:
         raise ValueError(f"The networks must return one logit for each of two or more classes; they return {classes}.")
     widths = [reading.deep.shape[-1] for reading in readings]
-    if terms.beta and FEATURE_DISTANCES[terms.feature_distance].elementwise and len(set(widths)) > 1:
+    if terms.feature_diversity and FEATURE_DISTANCES[terms.feature_distance].elementwise and len(set(widths)) > 1:
         raise ValueError(
             f"feature_distance={terms.feature_distance!r} needs features of one width, but the peers' are {widths}. "
             "'kl' and 'fused' compare any widths."
