@@ -97,6 +97,7 @@ def _log_weights(views: Tensor, scales: Tensor, view_potential: Potential, draws
 
 def _rows(views: Tensor, scales: Tensor | float) -> tuple[Tensor, Tensor]:
     """Both as (rows, M), on the CPU and in float64, whose rounding is far below any Monte Carlo error."""
+    views = torch.as_tensor(views)
     if views.ndim != 2 or not views.numel() or not views.isfinite().all():
         raise ValueError(f"views must be finite and of shape (rows, M); got shape {tuple(views.shape)}.")
     views = views.detach().cpu().double()

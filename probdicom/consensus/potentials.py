@@ -1,7 +1,7 @@
 """A potential says how a reading scatters around the consensus: `(f_c, scale) -> distribution`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,7 +18,17 @@ def student_t(df: float = 4.0) -> Potential:
     """A heavy-tailed potential with `df` degrees of freedom, under which a wild reading is discounted."""
     if not df > 2:
         raise ValueError(f"df must exceed 2 for a reading to have a variance; got {df}.")
-    return partial(StudentT, df)
+    return _StudentT(df)
+
+
+@dataclass(frozen=True)
+class _StudentT:
+    """Unlike a closure, it pickles, compares and prints."""
+
+    df: float
+
+    def __call__(self, f_c: Tensor, scale: Tensor) -> StudentT:
+        return StudentT(self.df, f_c, scale)
 
 
 def is_gaussian(potential: Potential) -> bool:

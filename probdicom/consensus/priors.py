@@ -27,6 +27,10 @@ class Prior:
     view_potential: Potential = Normal
     label_potential: Potential = Normal
 
+    def __post_init__(self) -> None:
+        if student_t in (self.view_potential, self.label_potential):
+            raise TypeError("student_t makes a potential, so call it: student_t() or student_t(df).")
+
     def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
         """The views' scales, broadcasting to (rows, M), and the label's, broadcasting to (rows,).
 

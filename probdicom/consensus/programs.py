@@ -14,7 +14,7 @@ from pyro.poutine.runtime import get_plates
 from torch import Tensor
 
 from probdicom.consensus.conditionals import like, log_marginal, predictive, view_scales
-from probdicom.consensus.potentials import Potential, combine
+from probdicom.consensus.potentials import Potential, combine, is_gaussian
 
 
 def model(
@@ -33,6 +33,8 @@ def model(
     scales, y_scale = view_scales(views, scales), like(views, y_scale)
     flat = Normal(views.detach().mean(-1), 1.0).mask(False)  # density 1; its draws only start samplers
     label_is_exact = y is not None and not y_scale.any()
+    if label_is_exact and not is_gaussian(label_potential):
+        raise ValueError("A label potential other than the Gaussian needs a positive y_scale.")
 
     with _plates(views, latent=True):
         f_c = pyro.sample("f_c", flat, obs=y if label_is_exact else None)

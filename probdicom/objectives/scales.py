@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from probdicom import consensus
 from probdicom.consensus import Prior
 from probdicom.consensus.conditionals import like
+from probdicom.consensus.potentials import is_gaussian
 from probdicom.objectives.tempering import Agreement, Labels, TemperedConsensus, check_kappa_div
 from probdicom.training.scope import isolated_pyro, seeded
 from probdicom.training.trainer import train
@@ -33,9 +34,13 @@ class FittedPrior:
     n_views: int
     values: dict[str, Tensor]
 
-    def scales(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def scales(self, x: Array) -> tuple[Tensor, Tensor]:
         """The views' scales (rows, M) and the label's (rows,) at the inputs `x` (rows, inputs)."""
-        with poutine.block(), poutine.condition(data=self.values):
+        x = _tensor(x)
+        if x.ndim != 2:
+            raise ValueError(f"Expected x (rows, inputs); got {tuple(x.shape)}.")
+        values = {name: like(x, value) for name, value in self.values.items()}
+        with poutine.block(), poutine.condition(data=values):
             scales, y_scale = self.prior.scales(x, self.n_views)
         return like(x, scales).expand(len(x), self.n_views), like(x, y_scale).expand(len(x))
 
@@ -74,11 +79,8 @@ def fit_prior(
     """
     views, x = _tensors(views, x)
     y = torch.as_tensor(y, dtype=views.dtype, device=views.device)
-    if views.ndim != 2 or y.shape != views.shape[:1] or x.ndim != 2 or len(x) != len(views):
-        raise ValueError(
-            "Expected views (rows, M), y (rows,) and x (rows, inputs); "
-            f"got {tuple(views.shape)}, {tuple(y.shape)} and {tuple(x.shape)}."
-        )
+    if y.shape != views.shape[:1]:
+        raise ValueError(f"Expected views (rows, M) and y (rows,); got {tuple(views.shape)} and {tuple(y.shape)}.")
     if not (views.isfinite().all() and x.isfinite().all()) or y.isinf().any():
         raise ValueError("views, x and y must be finite, apart from NaN in y for an unlabelled row.")
     check_kappa_div(torch.tensor([kappa_div], device="cpu"))
@@ -118,6 +120,8 @@ def latent_sites(prior: Prior, x: Tensor, n_views: int) -> list[str]:
             raise ValueError(f"{name} must return scales that broadcast to (rows, M) and to (rows,).") from error
         if (scales <= 0).any() or (y_scale < 0).any():
             raise ValueError(f"{name} must return positive scales, whatever it draws.")
+        if not (is_gaussian(prior.label_potential) or y_scale.all()):
+            raise ValueError(f"{name} must return a positive y_scale, since the label's potential is not Gaussian.")
     return traces[0].stochastic_nodes
 
 
@@ -154,5 +158,14 @@ class ScaleObjective(nn.Module):
 
 
 def _tensors(views: Array, x: Array | None) -> tuple[Tensor, Tensor]:
-    views = views if isinstance(views, Tensor) else torch.tensor(np.asarray(views, dtype=float))
-    return views, like(views, views.new_empty(len(views), 0) if x is None else torch.as_tensor(x, device=views.device))
+    views = _tensor(views)
+    x = like(views, views.new_empty(len(views), 0) if x is None else _tensor(x))
+    if views.ndim != 2 or x.ndim != 2 or len(x) != len(views):
+        raise ValueError(
+            f"Expected views (rows, M) and x (rows, inputs); got {tuple(views.shape)} and {tuple(x.shape)}."
+        )
+    return views, x
+
+
+def _tensor(array: Array) -> Tensor:
+    return array if isinstance(array, Tensor) else torch.tensor(np.asarray(array, dtype=float))

@@ -72,3 +72,8 @@ def test_the_heavy_tailed_elbo_is_a_close_lower_bound_with_an_outlying_label():
     elbo = -Trace_ELBO().loss(model, guide, *arguments, **potentials) / copies
     exact = math.log(integrate([*row, y], [0.3] * 4, lambda value, loc, scale: stats.t.pdf(value, 4, loc, scale)))
     assert exact - 0.06 < elbo < exact + 0.005
+
+
+def test_a_heavy_tailed_label_without_a_scale_is_refused():
+    with pytest.raises(ValueError, match="positive y_scale"):
+        model(torch.zeros(4, 3), 1.0, torch.zeros(4), label_potential=student_t())

@@ -2,9 +2,10 @@ import pyro
 import pytest
 import torch
 from pyro.distributions import HalfNormal, Normal
+from pyro.infer.autoguide import AutoNormal
 
-from probdicom import fit_prior
-from probdicom.consensus import Asymmetric, HeavyTailed, Heteroscedastic, Prior
+from probdicom import FittedPrior, fit_prior
+from probdicom.consensus import Asymmetric, HeavyTailed, Heteroscedastic, Prior, student_t
 
 
 def test_a_prior_without_latent_sites_gives_the_plain_mean():
@@ -33,8 +34,21 @@ def test_arrays_in_large_units_without_labels_under_heavy_tails():
     assert fitted.posterior(views).batch_shape == (200,)
 
 
-def prior_of(scales):
-    return type("Own", (Prior,), {"scales": lambda self, x, n_views: scales()})()
+def test_a_fitted_prior_takes_arrays_and_tensors_of_any_precision():
+    views, x = torch.randn(2, 5, 3, dtype=torch.float64)
+    fitted = FittedPrior(Heteroscedastic(), 3, AutoNormal(Heteroscedastic().scales)(x, 3))
+    torch.testing.assert_close(fitted.scales(x.numpy()), fitted.scales(x))
+    torch.testing.assert_close(fitted.posterior(views.float(), x.float()).mean, fitted.posterior(views, x).mean.float())
+
+
+def test_student_t_must_be_called_and_then_compares_by_value():
+    assert HeavyTailed() == HeavyTailed(view_potential=student_t(4)) != HeavyTailed(view_potential=student_t(5))
+    with pytest.raises(TypeError, match="call it"):
+        Prior(view_potential=student_t)
+
+
+def prior_of(scales, **potentials):
+    return type("Own", (Prior,), {"scales": lambda self, x, n_views: scales()})(**potentials)
 
 
 def test_two_views_that_share_an_error_do_not_outvote_a_good_one_at_kappa_div_1():
@@ -60,6 +74,8 @@ def test_two_views_that_share_an_error_do_not_outvote_a_good_one_at_kappa_div_1(
         (prior_of(lambda: (pyro.sample("s", Normal(0.0, 1)), 0.1)), torch.zeros(4, 2), torch.zeros(4), {}, "positive"),
         (prior_of(lambda: (torch.ones(4), 0.1)), torch.zeros(4, 2), torch.zeros(4), {}, "broadcast"),
         (Heteroscedastic(), torch.zeros(4, 2), torch.zeros(4), {}, "needs the inputs"),
+        (Heteroscedastic(), torch.zeros(4, 2), torch.zeros(4), {"x": torch.zeros(4)}, "Expected views"),
+        (prior_of(lambda: (1, 0), label_potential=student_t()), torch.zeros(4, 2), torch.zeros(4), {}, "y_scale"),
     ],
 )
 def test_bad_input_is_named(prior, views, y, options, message):
