@@ -1,10 +1,8 @@
-"""Appendix D: five tiny views of a linear problem with two-dimensional labels, as consistency grows (Figure 6).
-
-It takes about ten seconds.
-"""
+"""Appendix D: five tiny views of a linear problem with two-dimensional labels, as consistency grows (Figure 6)."""
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +99,8 @@ def main(argv: list[str] | None = None) -> int:
     parser.set_defaults(seeds=list(range(20, 201, 20)), out=Path("results", "toy"))
     args = parser.parse_args(argv)
     cells = [{"seed": seed} for seed in args.seeds]
-    finished = study.run_cells(lambda seed: run_cell(seed, str(args.device)), cells, {}, args.out, args.device, jobs=1)
+    settings = {"kappa_csc": KAPPA_CSC, "views": N_VIEWS, "epochs": EPOCHS, "learning_rate": LEARNING_RATE}
+    finished = study.run_cells(partial(run_cell, device=str(args.device)), cells, settings, args.out, args.device, 1)
 
     results = pd.DataFrame(
         {"kappa_csc": kappa, "seed": cell["seed"], "mse": mse, "view_mse": np.mean(views), "best_view_mse": min(views)}

@@ -126,6 +126,8 @@ def main(argv: list[str] | None = None) -> int:
     for name, table in written.items():
         table.to_csv(out / f"{name}.csv", index=False)
     results = written["results"].assign(seconds=written["timings"].seconds)
+    if args.compile:  # a worker's first cell includes the compilation, so the times cannot be compared
+        results["seconds"] = float("nan")
     uci_report.figure_3(results).savefig(out / "figure_3.png", dpi=150)
     if "views" in args.study:
         uci_report.figure_4(results).savefig(out / "figure_4.png", dpi=150)

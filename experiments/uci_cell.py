@@ -49,11 +49,11 @@ def run(
             "search": {column: np.asarray(values).tolist() for column, values in fit.search.items()},
         }
 
-    start = time.perf_counter()
+    start = time.process_time()  # which other cells on the same cores disturb less than the clock
     if method == JOINT:
         return {"fits": {name: scores(fit) for name, fit in uci_dicom.fit_kappa_ablations(task).items()}}
     result = scores((methods.fit if method in methods.names() else uci_dicom.fit)(method, task))
-    return {"fits": {method: result | {"seconds": time.perf_counter() - start}}}
+    return {"fits": {method: result | {"seconds": time.process_time() - start}}}
 
 
 def _residual_spread(fit: Fit, task: Task) -> float:

@@ -47,6 +47,8 @@ def fit(name: str, task: Task) -> Fit:
 
 
 def fit_kappa_ablations(task: Task) -> dict[str, Fit]:
+    if not len(task.rows.unlabelled):
+        raise ValueError("The ablations of κ need unlabelled rows, and this budget labels them all.")
     views, grid, outcome = _train("dicom-n-2", (0.0, *task.protocol.kappas), task)
     fits = {}
     for name, terms in KAPPA_ABLATIONS.items():

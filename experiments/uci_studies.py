@@ -107,7 +107,7 @@ def report(names: Sequence[str], results: pd.DataFrame) -> str:
                 parts += [title, _markdown(table.reindex(columns=runs.dataset.unique()))]
         parts += [
             "Claims: the mean over tasks of the % reduction (equation 11) ± its paired standard error. "
-            "Each verdict is a t test at 5 %, not corrected for their number.",
+            "Each verdict is a t test at 5 %, not corrected for their number. † lies outside our 95 % interval.",
             _markdown(_verdicts(names, runs)),
         ]
     return "\n\n".join(parts) + "\n"
@@ -119,13 +119,17 @@ def _verdicts(names: Sequence[str], results: pd.DataFrame) -> pd.DataFrame:
         splits = reduction(results, claim.baseline, claim.new, claim.quantity)
         if tasks := _complete(splits):
             ours, paper = Difference.of(splits), _printed_reduction(results, claim).reindex(tasks).mean(skipna=False)
-            printed = "" if np.isnan(paper) else f"{paper:+.1f}"
-            rows[claim.text] = [f"{claim.baseline} → {claim.new}", f"{ours:+.1f}", printed, ours.verdict(claim.sign)]
+            rows[claim.text] = [f"{claim.baseline} → {claim.new}", *_judged(ours, paper, claim.sign)]
     if "views" in names and _complete(rise := _kappa_ratios(results, 8) - _kappa_ratios(results, 2)):
         paper = (_printed(results, "kappa_ratio", 8) - _printed(results, "kappa_ratio", 2)).mean(skipna=False)
-        ours, printed = Difference.of(rise), "" if np.isnan(paper) else f"{paper:+.1f}"
-        rows["κ_div / κ_csc grows with M"] = ["rise of its log₁₀, M = 2 → 8", f"{ours:+.1f}", printed, ours.verdict()]
+        rows["κ_div / κ_csc grows with M"] = ["rise of its log₁₀, M = 2 → 8", *_judged(Difference.of(rise), paper, 1)]
     return pd.DataFrame.from_dict(rows, orient="index", columns=["measure", "ours", "paper", "verdict"])
+
+
+def _judged(ours: Difference, paper: float, sign: int) -> list[str]:
+    """A claim can hold, or be within noise, though the paper's size is ruled out."""
+    printed = "" if np.isnan(paper) else f"{paper:+.1f}" + ("†" if abs(ours.mean - paper) > ours.margin else "")
+    return [f"{ours:+.1f}", printed, ours.verdict(sign)]
 
 
 def _rmse(results: pd.DataFrame, methods: Sequence[str]) -> pd.DataFrame:

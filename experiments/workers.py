@@ -17,7 +17,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 Key = TypeVar("Key")
 Run = Callable[..., dict[str, Any]]
 Result = dict[str, Any] | str
-LIBRARIES = ("probdicom", "torch", "pyro-ppl", "numpy", "scikit-learn", "pandas")
+LIBRARIES = ("probdicom", "torch", "pyro-ppl", "numpy", "scipy", "scikit-learn", "pandas")
 
 
 def versions() -> dict[str, str]:

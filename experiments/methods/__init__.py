@@ -59,7 +59,7 @@ class Task(NamedTuple):
         candidates = [trained(**setting) for setting in settings]
         losses = [float(self.validation_loss(predict(self.validation.x.cpu()))) for predict in candidates]
         search = {name: [setting[name] for setting in settings] for name in grid} | {"validation_loss": losses}
-        return Fit(candidates[np.argmin(losses)], search)
+        return Fit(candidates[np.nanargmin(losses)], search)
 
 
 class Fit(NamedTuple):

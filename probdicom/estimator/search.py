@@ -112,7 +112,7 @@ class Search:
                 runs=len(grid),
                 max_epochs=self.max_epochs,
                 patience=self.patience,
-                max_grad_norm=MAX_GRAD_NORM,
+                max_grad_norm=MAX_GRAD_NORM * max(self.method.n_views / 2, 1),  # the loss sums over views
                 progress=label if self.verbose else None,
                 gradients=self.gradients,
             )

@@ -137,7 +137,7 @@ def test_co_training_improves_on_the_labelled_neighbours_alone(monkeypatch):
 
 
 def test_ablation_4_rewards_disagreement_and_survives_running_away():
-    objective, task = ablation_4.DiverseEverywhere(2, kappas=(0.5,)).eval(), moons(max_epochs=100, kappas=(0.01, 1.0))
+    objective, task = ablation_4.DiverseEverywhere(2, kappas=(0.5,)).eval(), moons(max_epochs=100, kappas=(1.0,))
     x, y, unlabelled = task.rows
     gaps = [objective.dicom.views(rows).diff().square().mean() for rows in (unlabelled[:5], unlabelled[5:9])]
     change = objective(Batch(x, y, unlabelled[:5])) - objective(Batch(x, y, unlabelled[5:9]))

@@ -35,8 +35,8 @@ def test_claims_get_their_verdicts_beside_the_papers_figures_and_failed_methods_
     results = pd.DataFrame(rmse).rename_axis("seed").melt(var_name="method", value_name="rmse", ignore_index=False)
     results = results.reset_index().assign(dataset="parkinsons", labels=300, kappa_div=1, kappa_csc=0.1, seconds=1)
     report = uci_studies.report(list(uci_studies.STUDIES), results)
-    assert "| diversity helps | dicom-n-2 → ablation-2 | -10.0 ± 0.2 | -4.6 | holds |" in report
-    assert "| +20.0 ± 0.2 | -12.2 | does not hold |" in report
+    assert "| diversity helps | dicom-n-2 → ablation-2 | -10.0 ± 0.2 | -4.6† | holds |" in report
+    assert "| +20.0 ± 0.2 | -12.2† | does not hold |" in report
     assert "| -6.7 | within noise |" in report
     assert "| M = 2 | +1.0 (-0.2) |" in report
     assert "| vat |  |" in report
