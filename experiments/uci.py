@@ -82,7 +82,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 def tables(cells: list[dict[str, Any]]) -> dict[str, pd.DataFrame]:
     """The results of the setting that validation chose, every setting tried, and the times."""
-    fits = {}
+    fits: dict[tuple[Any, ...], dict[str, Any]] = {}
     for cell in sorted(cells, key=lambda cell: cell["method"] == uci_cell.JOINT):  # a method's own cell comes first
         for method, fit in cell["fits"].items():
             fits.setdefault((cell["dataset"], method, cell["labels"], cell["seed"]), fit)

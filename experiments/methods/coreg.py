@@ -21,7 +21,7 @@ POOL, ROUNDS = 100, 100
 def most_helpful(distances: np.ndarray, labels: np.ndarray, pool: list[int], k: int) -> tuple[int, float] | None:
     """The row of `pool` that helps most and its predicted label, if any helps. `labels` is NaN where unknown."""
     known = np.flatnonzero(~np.isnan(labels))
-    around = known[distances[np.ix_(pool, known)].argsort(1, kind="stable")[:, :k]]  # (pool, k)
+    around = known[distances[np.ix_(np.array(pool), known)].argsort(1, kind="stable")[:, :k]]  # (pool, k)
     guesses = labels[around].mean(1)
     rows, position = np.unique(around.ravel(), return_inverse=True)
     theirs = known[distances[np.ix_(rows, known)].argsort(1, kind="stable")[:, :k]][position].reshape(-1, k, k)

@@ -44,8 +44,9 @@ class DeepKernel(Objective):
         return (cross * torch.cholesky_solve(self.y, factor)).sum(1)
 
     def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
-        kernel = {"params": [self.log_variances], "lr": KERNEL_LEARNING_RATE}
-        return torch.optim.Adam([{"params": list(self.network.parameters())}, kernel], learning_rate, fused=True)
+        optimizer = torch.optim.Adam(self.network.parameters(), learning_rate, fused=True)
+        optimizer.add_param_group({"params": [self.log_variances], "lr": KERNEL_LEARNING_RATE})
+        return optimizer
 
     def _covariances(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The Cholesky factor of the labels' covariance, and their covariance with the function at `x`."""
