@@ -1,4 +1,5 @@
 import numpy as np
+import pyro
 import pytest
 import torch
 
@@ -9,7 +10,8 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def _seed_on_one_thread():
+def _fresh_start_on_one_thread():
+    pyro.clear_param_store()
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the tensors are tiny, and threads that wait for a busy core are slow
 
