@@ -38,11 +38,13 @@ def figure_3(results: pd.DataFrame) -> Figure:
     panels = results.groupby(["dataset", "labels"], sort=False)
     columns = min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
-    figure = Figure(figsize=(max(4.2 * columns, 7), 3.2 * rows + 0.6), layout="constrained")
+    height = max(3.2, 0.22 * len({*results.method, *PAPER_BASELINES}) + 1)
+    figure = Figure(figsize=(max(4.2 * columns, 7), height * rows + 0.6), layout="constrained")
     for position, ((dataset, labels), runs) in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, position)
         ours = runs.groupby("method", sort=False).rmse.agg(["mean", "std"])
-        paper = PAPER.reindex([(dataset, labels, method) for method in [*ours.index, *PAPER_BASELINES]])
+        methods = dict.fromkeys([*ours.index, *PAPER_BASELINES])
+        paper = PAPER.reindex([(dataset, labels, method) for method in methods])
         paper = paper.droplevel(["dataset", "labels"])
         paper = paper[paper.rmse.notna() | paper.index.isin(ours.index)]
         axes.errorbar(ours["mean"], np.arange(len(ours)) - 0.15, xerr=ours["std"], fmt="o", label="this run")
@@ -52,9 +54,7 @@ def figure_3(results: pd.DataFrame) -> Figure:
         axes.set_yticks(range(len(paper)), paper.index)
         axes.set(title=f"{dataset}, {labels} labels", xlabel="test RMSE", ylim=(len(paper) - 0.5, -0.5))
         axes.grid(axis="x", alpha=0.3)
-    figure.axes[0].legend()
-    figure.supxlabel("\n".join(["Mean ± deviation over seeds.", *notes(results)]), fontsize="small")
-    return figure
+    return _captioned(figure, results)
 
 
 def figure_4(results: pd.DataFrame) -> Figure:
@@ -73,7 +73,11 @@ def figure_4(results: pd.DataFrame) -> Figure:
             axes.errorbar(places + 0.05, paper.rmse, paper.deviation, fmt="s-", c="0.5", mfc="white", label="paper")
         axes.set_xticks(places, list(map(str, counts.values())))
         axes.set(title=f"{dataset}, {labels} labels", xlabel="views", ylabel="test RMSE")
-    figure.axes[0].legend()
+    return _captioned(figure, results)
+
+
+def _captioned(figure: Figure, results: pd.DataFrame) -> Figure:
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.supxlabel("\n".join(["Mean ± deviation over seeds.", *notes(results)]), fontsize="small")
     return figure
 

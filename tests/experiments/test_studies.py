@@ -50,3 +50,11 @@ def test_in_the_toy_consistency_draws_the_views_together(tmp_path):
     assert disagreement[0] > 2 * disagreement[1] > 4 * disagreement[2] > 0
     assert results.mse.between(toy.NOISE**2, 0.4).all()
     assert (tmp_path / "figure_6.png").exists()
+
+
+def test_figure_3_lists_a_baseline_once_whether_or_not_it_was_run():
+    results = pd.DataFrame({"dataset": "blog", "labels": 300, "method": ["vat", "dicom-n-2"], "rmse": 1.0})
+    (axes,) = uci_report.figure_3(results).axes
+    assert sorted(label.get_text() for label in axes.get_yticklabels()) == sorted(
+        ["dicom-n-2", *uci_report.PAPER_BASELINES]
+    )
