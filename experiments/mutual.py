@@ -1,6 +1,6 @@
 """Mutual learning of two Bayesian networks, one fresh and one starred (pretrained): the supplement's tables.
 
-With no arguments it runs the nine settings on the bundled digits, in about two minutes.
+With no arguments it runs the nine settings on the bundled digits, in a minute or two.
 Finished cells and a checkpoint of each epoch are kept in --out, so an interrupted study goes on where it stopped.
 """
 

@@ -83,8 +83,9 @@ def figures(curves: pd.DataFrame) -> dict[str, Figure]:
 def _figure(curves: pd.DataFrame, distance: str, prefixes: tuple[str, ...], title: str) -> Figure:
     """Plain mutual learning beside the settings that act on `distance`; failing those, whatever was run."""
     shown = curves[curves.setting.isin(COLOURS) | curves.setting.str.startswith(prefixes)]
-    figure = Figure(figsize=(5, 3.4), layout="constrained")
+    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
     axes = figure.add_subplot()
+    axes.set_prop_cycle(color=["C0", "C1", "C2", "C4", "C5", "C6", "C8", "C9"])  # no red or grey: see COLOURS
     for setting, runs in (shown if len(shown) else curves).groupby("setting", sort=False):
         by_epoch = runs.groupby("epoch")[distance].agg(["mean", "min", "max"])
         (line,) = axes.plot(by_epoch["mean"], label=setting, color=COLOURS.get(setting))
@@ -92,7 +93,7 @@ def _figure(curves: pd.DataFrame, distance: str, prefixes: tuple[str, ...], titl
     axes.set(title=title, xlabel="epoch", ylabel="mean and range over seeds", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
+    figure.legend(loc="outside right center", fontsize="small")
     return figure
 
 
