@@ -29,6 +29,7 @@ SWEEP_WINNERS = {
     "beta": ("feature-fused", "Table A.5"),
 }
 COLOURS = {"independent": "0.55", "mutual": "black", "full": "crimson"}  # the same in every figure
+OTHER_COLOURS = [f"tab:{name}" for name in ("blue", "orange", "green", "purple", "brown", "pink", "olive", "cyan")]
 DISTANCES = ["param_distance", "param_kl", "feature_l1", "feature_l2", "feature_kl", "feature_fused"]
 
 
@@ -85,7 +86,7 @@ def _figure(curves: pd.DataFrame, distance: str, prefixes: tuple[str, ...], titl
     shown = curves[curves.setting.isin(COLOURS) | curves.setting.str.startswith(prefixes)]
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")
     axes = figure.add_subplot()
-    axes.set_prop_cycle(color=["C0", "C1", "C2", "C4", "C5", "C6", "C8", "C9"])  # no red or grey: see COLOURS
+    axes.set_prop_cycle(color=OTHER_COLOURS)
     for setting, runs in (shown if len(shown) else curves).groupby("setting", sort=False):
         by_epoch = runs.groupby("epoch")[distance].agg(["mean", "min", "max"])
         (line,) = axes.plot(by_epoch["mean"], label=setting, color=COLOURS.get(setting))
