@@ -50,8 +50,6 @@ def test_the_readme_example_runs_when_installed_outside_the_checkout(source, tmp
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["probdicom"]
 
     program = examples(ROOT / "README.md") + "\nimport probdicom; print(probdicom.__file__)"
-    if source == "git":  # the wheel's test has waited for the whole fit
-        program = program.replace("DiCoMRegressor(", "DiCoMRegressor(max_epochs=50, ")
     environment = os.environ | {"PYTHONPATH": str(site), "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1"}
     printed, location = python("-c", program, cwd=tmp_path, env=environment).decode().splitlines()
     assert Path(location).is_relative_to(site)
