@@ -13,6 +13,7 @@ class DiCoMObjective(nn.Module):
     """−mean_labelled[log p(y | f) + (1 − κ_div) log p(f)] − M κ_csc · mean_unlabelled[log p(f)].
 
     `views` maps inputs to (runs, rows, outputs, M); `kappa_div` and `kappa_csc` hold one value per run.
+    A batch's unlabelled rows may differ from its labelled ones in size, as two photographs do.
     The scales stay fixed: learned together with the views, they would collapse to zero.
     """
 
@@ -42,15 +43,21 @@ class DiCoMObjective(nn.Module):
         return run_losses(self.consensus.model, self.consensus.guide, *self.read(batch))
 
     def read(self, batch: Batch) -> tuple[Agreement, Labels]:
-        """The arguments of the tempered model and guide, from one pass through the networks."""
+        """The arguments of the tempered model and guide."""
         labelled, unlabelled = batch.x.shape[0], batch.unlabelled.shape[0]  # `len` would fix them when compiling
-        views = self.views(torch.cat([batch.x, batch.unlabelled]))
+        if batch.x.shape[1:] == batch.unlabelled.shape[1:]:
+            views = self.views(torch.cat([batch.x, batch.unlabelled]))
+            with_label, first, second = views[:, :labelled], labelled, unlabelled
+        else:  # two passes; the potentials are isotropic, so each output can stand as a row of its own
+            with_label = self.views(batch.x)
+            parts = [part.flatten(1, 2)[:, :, None] for part in (with_label, self.views(batch.unlabelled))]
+            views, first, second = torch.cat(parts, 1), parts[0].shape[1], parts[1].shape[1]
         on_labelled = (1 - self.kappa_div) / labelled
         on_unlabelled = self.kappa_csc * (views.shape[-1] / torch.sym_max(unlabelled, 1))
-        weight = torch.cat([on_labelled.expand(labelled, -1), on_unlabelled.expand(unlabelled, -1)])
+        weight = torch.cat([on_labelled.expand(first, -1), on_unlabelled.expand(second, -1)])
         return (
             Agreement(views, self.scales, weight.T[..., None]),  # (runs, rows, 1)
-            Labels(views[:, :labelled], self.scales, batch.y, self.y_scale, 1 / labelled),
+            Labels(with_label, self.scales, batch.y, self.y_scale, 1 / labelled),
         )
 
 

@@ -110,3 +110,14 @@ def test_minibatch_losses_average_to_the_full_one_in_both_plates(form):
         for unlabelled in full.unlabelled.split(2)
     ]
     torch.testing.assert_close(torch.stack(parts).mean(0), objective(full))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_unlabelled_rows_may_have_another_size(form):
+    views, kappas = Lookup(9, 26, 1, 3), kappa_grid()
+    views.register_forward_hook(lambda module, rows, values: values.squeeze(-2))  # an input numbers its outputs
+    batch = Batch(torch.arange(8).view(2, 4), torch.randn(2, 4, dtype=torch.float64), torch.arange(8, 26).view(3, 6))
+    loss = DiCoMObjective(views, *kappas, consensus=FORMS[form])(batch)
+    runs = zip(views(batch.x), views(batch.unlabelled), *kappas, strict=True)
+    expected = torch.stack([equation_10(labelled, batch.y, *rest) for labelled, *rest in runs])
+    torch.testing.assert_close(gradient(loss, views), gradient(expected, views))
