@@ -1,0 +1,195 @@
+"""A table as the estimator's inputs, labels and groups, with an account of how each column was read."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probdicom.tables.kinds import kind_of, suspected_code, why_useless
+from probdicom.tables.source import progress
+from probdicom.tables.table import Table
+from probdicom.tables.text import counted, fold, quoted
+from probdicom.tables.values import Column, Conventions, Parser
+
+MIN_LABELS = 5
+TIME_BLOCKS = 5
+_KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
+
+
+@dataclass
+class Recipe:
+    """How a table was read, kept with its model so that another is read alike."""
+
+    target: str
+    kinds: dict[str, str]
+    levels: dict[str, list[str]]
+    conventions: Conventions
+
+    def to_notes(self) -> dict[str, Any]:
+        return {"table": asdict(self)}
+
+    @classmethod
+    def from_notes(cls, notes: dict[str, Any]) -> "Recipe":
+        saved = notes["table"]
+        return cls(saved["target"], saved["kinds"], saved["levels"], Conventions(**saved["conventions"]))
+
+
+@dataclass
+class Reading:
+    recipe: Recipe
+    warnings: list[str]
+    mark: str = "."  # for the numbers that are added
+    account: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # role -> columns
+    inputs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    labels: np.ndarray = field(default_factory=lambda: np.empty(0))
+    groups: np.ndarray | None = None
+    held_out_by: str = "in random folds"
+
+
+def added_names(target: str) -> list[str]:
+    return [f"{target}_{ending}" for ending in ("predicted", "lower", "upper")]
+
+
+def read_labelled(
+    table: Table,
+    target: str,
+    conventions: Conventions,
+    ignore: Sequence[str] = (),
+    group: str | None = None,
+    time: str | None = None,
+) -> Reading:
+    """Decide how to read each column, and read it."""
+    parser = Parser(table, conventions)
+    target_index, ignored = table.find(target), table.find_all(ignore)
+    group_index, time_index = (None if name is None else table.find(name) for name in (group, time))
+    if target_index in (*ignored, group_index, time_index):
+        raise ValueError(f"{target!r} is the target, so it cannot also be ignored, or be the group or the time.")
+    target = table.names[target_index]
+    recipe = Recipe(target, {}, {}, conventions)
+    reading = Reading(recipe, list(table.warnings))
+    reading.labels, summary = _labels(parser, target_index)
+    reading.account[f"target, with {summary}"].append(target)
+    labelled = np.isfinite(reading.labels)
+
+    if group_index is not None:
+        reading.groups = _groups(parser, group_index, labelled)
+        reading.held_out_by = f"by {table.names[group_index]!r}"
+    if time_index is not None:
+        reading.groups = _time_blocks(parser, time_index, labelled)
+        reading.held_out_by = f"in blocks of {table.names[time_index]!r}"
+
+    set_aside = {index: "earlier predictions" for index, name in enumerate(table.names) if name in added_names(target)}
+    set_aside |= {index: "no name" for index, name in enumerate(table.names) if not name}
+    set_aside |= dict.fromkeys(ignored, "as asked") | ({} if group_index is None else {group_index: "the group"})
+    inputs = {}
+    for index in progress([index for index in range(table.width) if index != target_index], "Parsing", "column"):
+        name = table.names[index] or f"column {index + 1}"
+        reason = set_aside.get(index)
+        if reason is None:
+            kind = _kind(parser, index)
+            column = parser.read(index, kind)
+            reason = why_useless(name, kind, pd.Series(column.values), labelled) if index != time_index else None
+        if reason is not None:
+            reading.account[f"left out, {reason}"].append(name)
+            continue
+        inputs[name], recipe.kinds[name] = column.values, kind
+        if kind == "category":
+            recipe.levels[name] = list(column.values.categories)
+        _note(reading, parser, name, column)
+    if not inputs:
+        left_out = "; ".join(f"{quoted(names)}: {role}" for role, names in list(reading.account.items())[1:])
+        raise ValueError(f"No column is left to predict {target!r} from ({left_out or 'it is the only one'}).")
+
+    numbers = {name: values for name, values in inputs.items() if recipe.kinds[name] == "number"}
+    reading.warnings += _code_warnings({target: reading.labels} | numbers)
+    recipe.conventions = Conventions(parser.missing, parser.mark, parser.order)
+    reading.inputs, reading.mark = _frame(inputs), parser.mark or "."
+    return reading
+
+
+def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Reading:
+    """Read the columns of `recipe` as it says."""
+    parser = Parser(table, conventions, recipe.conventions)
+    reading = Reading(recipe, list(table.warnings))
+    inputs = {}
+    for name, kind in progress(recipe.kinds.items(), "Parsing", "column"):
+        column = parser.read(table.find_all([name])[0], kind, recipe.levels.get(name))
+        if kind != "category" and len(column.strays) and pd.isna(column.values).all():
+            raise ValueError(f"{name!r} held {_KINDS[kind]} for the model, but holds {parser.name_strays(column)}.")
+        inputs[name] = column.values
+        _note(reading, parser, name, column)
+    reading.inputs, reading.mark = _frame(inputs), parser.mark or "."
+    return reading
+
+
+def _kind(parser: Parser, index: int) -> str:
+    return kind_of(parser.table.names[index], parser.sample(index))
+
+
+def _frame(inputs: dict[str, Any]) -> pd.DataFrame:
+    """In the order of their names, so that the order of a table's columns does not change its predictions."""
+    return pd.DataFrame({name: inputs[name] for name in sorted(inputs, key=fold)}, copy=False)
+
+
+def _note(reading: Reading, parser: Parser, name: str, column: Column) -> None:
+    kind = reading.recipe.kinds[name]
+    reading.account[_KINDS[kind]].append(name)
+    if len(column.strays):
+        expected = "categories that the model knows" if kind == "category" else _KINDS[kind]
+        reading.warnings.append(f"{name!r} holds {expected}, so {parser.name_strays(column)} counted as missing.")
+
+
+def _labels(parser: Parser, index: int) -> tuple[np.ndarray, str]:
+    name, column = parser.table.names[index], parser.read(index, "number")
+    if len(column.strays):
+        raise ValueError(
+            f"The target {name!r} must hold numbers, but has {parser.name_strays(column)}. "
+            "Correct such cells, or name them with --missing to have them predicted."
+        )
+    blank = np.isnan(column.values)
+    known = column.values[~blank]
+    if len(known) < MIN_LABELS:
+        raise ValueError(f"The target {name!r} has {counted(len(known), 'label')}, and needs at least {MIN_LABELS}.")
+    if np.ptp(known) == 0:
+        raise ValueError(f"Every label in {name!r} is {known[0]:g}, so there is nothing to learn.")
+    summary = f"{counted(len(known), 'label')} and {counted(int(blank.sum()), 'blank')}"
+    codes = [code for code in parser.table.cells(index).filter(blank).unique().to_pylist() if code]
+    return column.values, summary + (f" (counting {quoted(codes)})" if codes else "")
+
+
+def _groups(parser: Parser, index: int, labelled: np.ndarray) -> np.ndarray:
+    """Numbered by first appearance. A row with no group is one of its own."""
+    groups, names = pd.factorize(parser.read(index, "category").values)
+    groups[groups < 0] = len(names) + np.arange((groups < 0).sum())
+    if len(np.unique(groups[labelled])) < 2:
+        raise ValueError(f"Every label is in one group of {parser.table.names[index]!r}, so none can be held out.")
+    return groups
+
+
+def _time_blocks(parser: Parser, index: int, labelled: np.ndarray) -> np.ndarray:
+    """Stretches of time with about as many labels each. Rows with no time form one more."""
+    name, kind = parser.table.names[index], _kind(parser, index)
+    if kind in ("category", "text"):
+        first = quoted(parser.sample(index)[:3].to_pylist())
+        raise ValueError(f"--time needs dates or numbers, but {name!r} holds {first}. Try --group.")
+    times = parser.read(index, kind).values
+    known = np.sort(times[labelled & ~pd.isna(times)])
+    if not len(known) or known[0] == known[-1]:
+        raise ValueError(f"The labels do not differ in {name!r}, so no stretch of time can be held out.")
+    starts = known[len(known) * np.arange(1, TIME_BLOCKS) // TIME_BLOCKS]
+    starts = np.unique(np.maximum(starts, known[known > known[0]][0]))  # the first block is never empty
+    return np.where(pd.isna(times), TIME_BLOCKS, np.searchsorted(starts, times, side="right"))
+
+
+def _code_warnings(numbers: dict[str, np.ndarray]) -> list[str]:
+    suspects = defaultdict(list)
+    for name, values in numbers.items():
+        if (code := suspected_code(values)) is not None:
+            suspects[code].append(name)
+    return [
+        f"{code} stands apart from the other values of {quoted(names)}. If it means missing, pass --missing {code}."
+        for code, names in suspects.items()
+    ]

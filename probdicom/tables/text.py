@@ -1,0 +1,81 @@
+"""Cells and names as text, without the differences that a reader would not see."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from datetime import date, time, timedelta
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Cells = pa.ChunkedArray  # one column; Arrow holds a million strings in a fifth of the memory that Python would
+BLANKS = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", "-", "--", "–", "—")
+
+_INVISIBLE = re.compile("[\0\u200b\ufeff]")
+_POWER = re.compile("(?<=[0-9])(?=[²³¹⁰-⁻])")
+
+
+def spell(value: Any) -> str:
+    """A workbook's value as a text file would have it."""
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return "" if value is None else str(value)
+
+
+def tidy(text: str) -> str:
+    text = _POWER.sub("^", _INVISIBLE.sub("", text))  # or NFKC would turn 10³ into 103
+    return " ".join(unicodedata.normalize("NFKC", text).replace("−", "-").split())
+
+
+def tidy_cells(cells: Cells) -> Cells:
+    """`tidy` for a column. Most need only a trim, and the rest need Python once per distinct value."""
+    cells = pc.ascii_trim_whitespace(cells.fill_null(""))
+    if not pc.any(pc.match_substring_regex(cells, "[^ -~]|  ")).as_py():
+        return cells
+    distinct = cells.unique()
+    return pa.array(map(tidy, distinct.to_pylist()), pa.string()).take(pc.index_in(cells, distinct))
+
+
+def fold(name: str) -> str:
+    """What two spellings of one column's name have in common."""
+    return re.sub(r"[\s_]", "", tidy(name).casefold())
+
+
+def find_name(name: str, names: Sequence[str]) -> int | None:
+    """Where `name` is: as it is spelt or, failing that, in another case or spacing."""
+    for form in (tidy, fold):
+        if found := [index for index, other in enumerate(names) if form(other) == form(name)]:
+            return found[0]
+    return None
+
+
+def near_name(name: str, names: Iterable[str]) -> str | None:
+    folded = {fold(other): other for other in names if other}
+    near = get_close_matches(fold(name), folded, n=1) or [other for other in folded if fold(name) in other]
+    return folded[near[0]] if near else None
+
+
+def quoted(texts: Iterable[str], most: int = 5) -> str:
+    """Users' text for a message: short, on one line, and with nothing that a terminal would act on."""
+    texts = list(texts)
+    shown = [repr(text if len(text) <= 60 else text[:59] + "…") for text in texts[:most]]
+    return ", ".join(shown) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def matches(cells: Cells, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy()
+
+
+def only(cells: Cells, keep: np.ndarray) -> Cells:
+    """The cells, null wherever `keep` is false."""
+    return pc.if_else(pa.array(keep), cells, None)
