@@ -47,7 +47,7 @@ def test_the_readme_example_runs_when_installed_outside_the_checkout(source, tmp
         pytest.skip("not a git checkout")
     site = tmp_path / "site"
     python("-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site, package)
-    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["probdicom"]
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "probdicom"}
 
     program = examples(ROOT / "README.md") + "\nimport probdicom; print(probdicom.__file__)"
     environment = os.environ | {"PYTHONPATH": str(site), "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1"}

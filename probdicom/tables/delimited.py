@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import chardet
@@ -19,7 +20,7 @@ from probdicom.tables.text import Cells, counted, quoted, spell
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _ENCODINGS = (  # those that spreadsheets save in
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp932", "cp949", "gb18030", "big5"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp932", "cp949", "gb18030"),
     *(f"cp{page}" for page in range(1250, 1258)),
 )
 
@@ -39,6 +40,8 @@ class Delimited(Source):
         if encoding is None:
             raise ValueError(f"{path.name} is not text. Save the table as .csv, .tsv, .xlsx or .parquet.")
         self.encoding = "utf-8" if encoding == "ascii" else encoding
+        if not self.encoding.lower().startswith("utf"):
+            self.doubt = f"The file's encoding is taken to be {encoding}. If its letters look wrong, save it as UTF-8."
 
         with path.open(encoding=self.encoding) as text:
             sample = text.read(20_000) + text.readline(1_000_000)
@@ -46,11 +49,14 @@ class Delimited(Source):
             raise ValueError(f"{path.name} is empty.")
         dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), delimiters=list(_SEPARATORS))
         self.separator = (dialect and dialect.delimiter) or ","
-        self.description = f"{self.encoding.upper()} text separated by {_SEPARATORS[self.separator]}"
+        self.description = f"text separated by {_SEPARATORS[self.separator]}"
 
         head = list(islice(self.rows(), HEAD_ROWS))
         self.header, _ = find_header(head, wanted)
         self.names = head[self.header]
+        # Some programs end every row but the header with a separator. In only some rows, one more has shifted cells.
+        lengths = [len(row) for row in head[self.header + 1 :] if "".join(row).strip()]
+        self._longest = max(len(self.names), mode(lengths or [0]))
 
     def rows(self) -> Iterator[list[str]]:
         return (cells for cells, _ in self._records())
@@ -75,7 +81,8 @@ class Delimited(Source):
     def _body(self) -> Iterator[list[str]]:
         width = len(self.names)
         for row, cells in islice(enumerate(self.rows(), 1), self.header + 1, None):
-            if len(cells) > width and "".join(cells[width:]).strip() and not cells[0].startswith("#"):
+            surplus = len(cells) > width and "".join(cells if len(cells) > self._longest else cells[width:]).strip()
+            if surplus and not cells[0].startswith("# "):
                 raise ValueError(
                     f"Row {row} of {self.path.name} has {len(cells)} cells, but the header in row {self.header + 1} "
                     f"has {width}. Name every column, and put quotes around a cell that holds {self.separator!r}."

@@ -1,7 +1,9 @@
-"""Numbers as people write them: either decimal mark, thousands, currencies and percentages."""
+"""Numbers as people write them: either decimal mark, thousands, currencies, percentages and units."""
 
 import re
+import unicodedata
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +19,7 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 
 _PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
-_UNIT = r"^([+-]?)\p{Sc} ?| ?[\p{Sc}%]$"
+_UNIT = r"[\p{Sc}%]|[\pL°][\pL°/]*|(?:\pL+/)?[cdkm]?m[23]"
 
 
 class Evidence(NamedTuple):
@@ -25,6 +27,7 @@ class Evidence(NamedTuple):
 
     mark: str | None  # the one that most of the telling cells need
     doubtful: int | None  # the first cell, such as 1,234, that is another number under each mark
+    likely_thousands: bool = False  # 1,360 beside 955 and 828
 
 
 def evidence(cells: Cells) -> Evidence:
@@ -34,23 +37,33 @@ def evidence(cells: Cells) -> Evidence:
     if lead:
         return Evidence("." if lead > 0 else ",", None)
     doubtful = np.flatnonzero(point & comma & matches(cells, "[.,]"))
-    return Evidence(None, int(doubtful[0]) if len(doubtful) else None)
+    if not len(doubtful):
+        return Evidence(None, None)
+    hundreds = cells.filter(matches(cells, r"^\d{3}$")).unique()
+    return Evidence(None, int(doubtful[0]), len(hundreds) > 1 and not matches(cells, r"\d{4}|\d{3}[.,]").any())
 
 
 def parse_numbers(cells: Cells, mark: str) -> np.ndarray:
     """NaN for a cell that is null or not a finite number. 12% is 0.12, as in a spreadsheet."""
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):  # most columns are plain, and this is ten times as fast
+            return _floats(cells)
     bare = _bare(cells)
     digits = only(bare, matches(bare, _PATTERNS[mark]))
     digits = pc.replace_substring_regex(digits, rf"[ '’+{',' if mark == '.' else '.'}]", "")
-    values = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy().copy()
-    values[np.isinf(values)] = np.nan
-    if bare is not cells and np.isfinite(values).any():
-        units = pc.replace_substring_regex(cells, r"[^\p{Sc}%]", "").fill_null("").to_numpy()
-        usual = Counter(units[np.isfinite(values)]).most_common(1)[0][0]
-        # Dollars among euros, or a bare 12 among percentages, are on another scale. A bare 12 among dollars is not.
-        values[(units != usual) & ((units != "") | (usual == "%"))] = np.nan
+    values = _floats(pc.replace_substring(digits, ",", "."))
+    if bare is not cells:
+        units, usual = _units(cells, np.isfinite(values))
+        # Grams among kilograms, or a bare 12 among percentages, may be on another scale; 12 among dollars is not.
+        in_currency = len(usual) == 1 and unicodedata.category(usual) == "Sc"
+        values[(units != usual) & ~((units == "") & in_currency)] = np.nan
         values /= 100 if usual == "%" else 1
     return values
+
+
+def unit_of(cells: Cells) -> str:
+    """What most of a column's numbers have beside them, such as kg or $."""
+    return _units(cells, matches(_bare(cells), "|".join(_PATTERNS.values())))[1]
 
 
 def plain_number(text: str, mark: str) -> int | float | None:
@@ -61,8 +74,21 @@ def plain_number(text: str, mark: str) -> int | float | None:
     return float(text.replace(",", ".")) if found[1] else int(text)
 
 
+def _floats(cells: Cells) -> np.ndarray:
+    values = cells.cast(pa.float64()).to_numpy()
+    return np.where(np.isfinite(values), values, np.nan)
+
+
 def _bare(cells: Cells) -> Cells:
-    """Without currency and percent signs, and with an accountant's (12) as -12."""
-    if not matches(cells, r"[\p{Sc}%(]").any():
+    """Without units, and with an accountant's (12) or 12- as -12."""
+    if not matches(cells, r"[^\d.,eE+-]|-$").any():
         return cells
-    return pc.replace_substring_regex(pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1"), _UNIT, r"\1")
+    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
+    cells = pc.replace_substring_regex(cells, r"^([+-]?)\p{Sc} ?", r"\1")
+    return pc.replace_substring_regex(cells, rf"(\d) ?({_UNIT})$", r"\1")
+
+
+def _units(cells: Cells, are_numbers: np.ndarray) -> tuple[np.ndarray, str]:
+    found = pc.extract_regex(cells, rf"^[(+-]?(?P<before>\p{{Sc}})?.*?\d ?(?P<after>{_UNIT})?[).,-]?$")
+    units = pc.binary_join_element_wise(*found.flatten(), "").fill_null("").to_numpy()
+    return units, max((counts := Counter(units[are_numbers])), key=counts.__getitem__, default="")

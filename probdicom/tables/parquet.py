@@ -22,6 +22,11 @@ class Parquet(Source):
         self.path = path
         with self._opened() as file:
             self.names = file.schema_arrow.names
+            self.typed_fractions = frozenset(
+                index
+                for index, kind in enumerate(file.schema_arrow.types)
+                if pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+            )
             cells = file.metadata.num_rows * len(self.names)
         refuse_if_huge(path, path.stat().st_size, cells)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from probdicom.tables.kinds import kind_of, suspected_code, why_useless
+from probdicom.tables.numbers import unit_of
 from probdicom.tables.source import progress
 from probdicom.tables.table import Table
 from probdicom.tables.text import counted, fold, quoted
@@ -25,7 +26,8 @@ class Recipe:
 
     target: str
     kinds: dict[str, str]
-    levels: dict[str, list[str]]
+    levels: dict[str, list[str]]  # of each column of categories
+    units: dict[str, str]  # of each column of numbers that has one in its cells
     conventions: Conventions
 
     def to_notes(self) -> dict[str, Any]:
@@ -34,7 +36,9 @@ class Recipe:
     @classmethod
     def from_notes(cls, notes: dict[str, Any]) -> "Recipe":
         saved = notes["table"]
-        return cls(saved["target"], saved["kinds"], saved["levels"], Conventions(**saved["conventions"]))
+        return cls(
+            saved["target"], saved["kinds"], saved["levels"], saved["units"], Conventions(**saved["conventions"])
+        )
 
 
 @dataclass
@@ -68,7 +72,7 @@ def read_labelled(
     if target_index in (*ignored, group_index, time_index):
         raise ValueError(f"{target!r} is the target, so it cannot also be ignored, or be the group or the time.")
     target = table.names[target_index]
-    recipe = Recipe(target, {}, {}, conventions)
+    recipe = Recipe(target, {}, {}, {}, conventions)
     reading = Reading(recipe, list(table.warnings))
     reading.labels, summary = _labels(parser, target_index)
     reading.account[f"target, with {summary}"].append(target)
@@ -98,6 +102,8 @@ def read_labelled(
         inputs[name], recipe.kinds[name] = column.values, kind
         if kind == "category":
             recipe.levels[name] = list(column.values.categories)
+        if kind == "number" and (unit := unit_of(parser.sample(index))):
+            recipe.units[name] = unit
         _note(reading, parser, name, column)
     if not inputs:
         left_out = "; ".join(f"{quoted(names)}: {role}" for role, names in list(reading.account.items())[1:])
@@ -116,7 +122,10 @@ def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Reading
     reading = Reading(recipe, list(table.warnings))
     inputs = {}
     for name, kind in progress(recipe.kinds.items(), "Parsing", "column"):
-        column = parser.read(table.find_all([name])[0], kind, recipe.levels.get(name))
+        (index,) = table.find_all([name])
+        column = parser.read(index, kind, recipe.levels.get(name))
+        if name in recipe.units and (unit := unit_of(parser.sample(index))) not in ("", recipe.units[name]):
+            raise ValueError(f"{name!r} was in {recipe.units[name]} for the model, but is in {unit} here.")
         if kind != "category" and len(column.strays) and pd.isna(column.values).all():
             raise ValueError(f"{name!r} held {_KINDS[kind]} for the model, but holds {parser.name_strays(column)}.")
         inputs[name] = column.values

@@ -37,10 +37,12 @@ class Added(NamedTuple):
 class Source(ABC):
     path: Path
     description: str
+    doubt = ""  # a sentence on what had to be guessed
     header: int  # positions count from 0, over every row of the file
     names: list[str]
     first_row_number = 1  # what the user's own program calls position 0
-    separator: str | None = None  # None where cells have types, and so numbers have no decimal mark of their own
+    separator: str | None = None  # None where cells have types
+    typed_fractions: frozenset[int] = frozenset()  # the columns whose decimal points are ours, not the user's
 
     @abstractmethod
     def rows(self) -> Iterator[Sequence[Any]]:

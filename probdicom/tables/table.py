@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from probdicom.tables.delimited import Delimited
@@ -42,7 +43,8 @@ class Table:
         self.description = f"{path.name}: {counted(len(self._data), 'row')}, from {source.description}"
         if source.header:
             self.description += f", with the header in row {source.header + 1}"
-        self.warnings = [
+        self.warnings = [source.doubt] if source.doubt else []
+        self.warnings += [
             f"Row {row + source.header + 1 + source.first_row_number} is taken for {what}, not data."
             for row, what in sorted(skipped.items())
         ]
@@ -63,13 +65,15 @@ class Table:
     def release(self) -> None:
         """Free the cells, which outweigh everything else. Writing reads the file again."""
         self._columns = []
+        pa.default_memory_pool().release_unused()
 
     def find_all(self, names: Sequence[str]) -> list[int]:
         found = [find_name(name, self.names) if name.strip() else None for name in names]
         missing = [name for name, index in zip(names, found, strict=True) if index is None]
         if missing:
             others = [name for index, name in enumerate(self.names) if name and index not in found]
-            raise ValueError(f"{self.source.path.name} has no column {quoted(missing)}. {self._hint(missing, others)}")
+            hint = f"{self._hint(missing, others)} {self.source.doubt}".strip()
+            raise ValueError(f"{self.source.path.name} has no column {quoted(missing)}. {hint}")
         return [index for index in found if index is not None]
 
     def find(self, name: str) -> int:

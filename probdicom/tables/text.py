@@ -5,13 +5,13 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import date, time, timedelta
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Cells = pa.ChunkedArray  # one column; Arrow holds a million strings in a fifth of the memory that Python would
+Cells: TypeAlias = pa.ChunkedArray  # one column; Arrow holds strings in far less memory than Python does
 BLANKS = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", "-", "--", "–", "—")
 
 _INVISIBLE = re.compile("[\0\u200b\ufeff]")

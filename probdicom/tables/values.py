@@ -50,7 +50,7 @@ class Parser:
         if self.given.mark:
             return self.given.mark
         marks = set()
-        for index in range(self.table.width):
+        for index in set(range(self.table.width)) - self.table.source.typed_fractions:
             cells = self.sample(index)
             mark = evidence(cells).mark
             if mark and np.isfinite(parse_numbers(cells, mark)).mean() > 0.5:
@@ -95,18 +95,19 @@ class Parser:
         return only(cells, ~pc.is_in(pc.utf8_lower(cells), blanks).to_numpy())
 
     def _mark_of(self, index: int, cells: Cells) -> str:
-        separator = self.table.source.separator
-        if self.given.mark and separator:
+        if index in self.table.source.typed_fractions:
+            return "."
+        if self.given.mark:
             return self.given.mark
-        mark, doubtful = evidence(cells)
+        if mark := evidence(self.sample(index)).mark:  # which spares most columns a full pass
+            return mark
+        mark, doubtful, likely_thousands = evidence(cells)
         if mark or doubtful is None:
             return mark or "."
         text = cells[doubtful].as_py()
-        if separator is None and "." in text:  # a typed file's own number
-            return "."
         # Points are the rule, except in the semicolon files of countries that write decimal commas.
-        self.mark = self.mark or ("." if "." in text and separator != ";" else self.usual.mark)
-        if self.mark is None:
+        self.mark = self.mark or ("." if "." in text and self.table.source.separator != ";" else self.usual.mark)
+        if self.mark is None or (likely_thousands and self.mark in text):
             raise ValueError(
                 f"{self._place(index, cells, doubtful)} may have a decimal mark or a thousands separator. "
                 "Pass --decimal point or --decimal comma."
@@ -160,7 +161,8 @@ def _categories(cells: Cells, levels: list[str] | None) -> pd.Categorical:
 
 
 def _category_key(text: str) -> str:
-    """Male, MALE and male are one category, and so are 12 and 12.0. Aa and aa, or mg and Mg, are two."""
+    """Male, MALE and male. are one category, and so are 12 and 12.0. Aa and aa, or mg and Mg, are two."""
     if text[:-2].isdigit() and text.endswith((".0", ",0")):
         return text[:-2]
+    text = text.removesuffix(".")
     return text.casefold() if len(text) > 2 or text.lower() == "no" else text

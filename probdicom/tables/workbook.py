@@ -95,6 +95,7 @@ class Workbook(Source):
                         for cell, text, formula in zip(cells, texts, typed, strict=True)
                     ]
                 if position > self.header:
+                    self.typed_fractions |= {index for index, cell in enumerate(cells) if type(cell.value) is float}
                     yield texts
 
     def _formulas(self) -> Any:
@@ -130,7 +131,8 @@ def _put(cell: Any, value: Any) -> Any:
     if isinstance(value, float) and math.isnan(value):
         return cell
     fits = isinstance(value, date | time | timedelta) and getattr(value, "tzinfo", None) is None
-    if fits or (isinstance(value, int | float | Decimal) and abs(value) < (1e15 if type(value) is int else math.inf)):
+    largest = 1e15 if isinstance(value, int) else math.inf  # Excel would round a longer identifier
+    if fits or (isinstance(value, int | float | Decimal) and math.fabs(value) < largest):
         cell.value = value
         return cell
     text = ILLEGAL_CHARACTERS_RE.sub(lambda found: f"_x{ord(found[0]):04X}_", spell(value))  # Excel's own escape
