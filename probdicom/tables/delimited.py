@@ -45,7 +45,7 @@ class Delimited(Source):
 
         with path.open(encoding=self.encoding) as text:
             sample = text.read(20_000) + text.readline(1_000_000)
-        if not sample.strip():
+        if not sample.strip(" \r\n" + "".join(_SEPARATORS)):
             raise ValueError(f"{path.name} is empty.")
         dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), delimiters=list(_SEPARATORS))
         self.separator = (dialect and dialect.delimiter) or ","
@@ -109,7 +109,7 @@ class Delimited(Source):
                     done += 1
             except csv.Error as error:
                 raise ValueError(
-                    f"Row {done + 1} of {self.path.name} has a quote that does not end with its cell ({error}): "
+                    f"Row {done + 1} of {self.path.name} has a stray quote or a cell too long ({error}): "
                     f"{quoted(lines[:1])}. Inside quotes, write a quote twice."
                 ) from None
 

@@ -21,7 +21,7 @@ def kind_of(name: str, filled: Cells) -> str:
         ("time", lambda cells, _: parse_hours(cells), ""),
     ]
     distinct = len(filled.unique())
-    for kind, parse, convention in readers:
+    for kind, parse, convention in readers if matches(filled, r"\d").any() else []:
         values = parse(filled, convention)
         strays = filled.filter(pd.isna(values))
         # A laboratory's column may be mostly "<0.5", and still hold numbers.

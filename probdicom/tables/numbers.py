@@ -19,7 +19,8 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 
 _PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
-_UNIT = r"[\p{Sc}%]|[\pL°][\pL°/]*|(?:\pL+/)?[cdkm]?m[23]"
+_LETTER = "[A-Za-z°À-ÖØ-öø-ÿΑ-ωА-я]"  # the class of all letters takes milliseconds to compile, for every column
+_UNIT = rf"[\p{{Sc}}%]|{_LETTER}+(?:/{_LETTER}+)*|(?:{_LETTER}+/)?[cdkm]?m[23]"
 
 
 class Evidence(NamedTuple):

@@ -52,8 +52,8 @@ class Parquet(Source):
         try:
             with pq.ParquetFile(self.path) as file:
                 yield file
-        except pa.ArrowInvalid as error:
-            raise ValueError(f"{self.path.name} is damaged or is not a Parquet file ({error})") from None
+        except (pa.ArrowInvalid, OSError) as error:
+            raise ValueError(f"{self.path.name} cannot be read: it may be damaged, or not Parquet ({error})") from None
 
 
 def write_parquet(out: Path, table: pa.Table, names: list[str], values: Any) -> None:

@@ -50,7 +50,7 @@ class Workbook(Source):
                 "Choose one with --sheet."
             )
         self.header = headers[self.sheet][0]
-        self.names = [spell(cell) for cell in heads[self.sheet][self.header]]
+        self.names = _trimmed([spell(cell) for cell in heads[self.sheet][self.header]])
         self.description = f"the sheet {self.sheet!r}"
 
     def rows(self) -> Iterator[Sequence[Any]]:
@@ -67,8 +67,10 @@ class Workbook(Source):
         with self._readable():
             book = openpyxl.load_workbook(self.path, rich_text=True, keep_vba=out.suffix.lower() == ".xlsm")
         sheet = book[self.sheet]
+        merged = [cells.max_col for cells in sheet.merged_cells.ranges if cells.max_row > self.header]
+        first = max([added.after, *merged]) + 1
         for row in progress(range(len(added.values)), "Writing"):
-            for column, value in enumerate(added.cells(row), added.after + 1):
+            for column, value in enumerate(added.cells(row), first):
                 cell = sheet.cell(row + 1, column)
                 _put(cell, value)
                 if row == self.header:
@@ -96,7 +98,7 @@ class Workbook(Source):
                     ]
                 if position > self.header:
                     self.typed_fractions |= {index for index, cell in enumerate(cells) if type(cell.value) is float}
-                    yield texts
+                    yield _trimmed(texts)
 
     def _formulas(self) -> Any:
         with self._opened(values=False) as book:
@@ -146,6 +148,13 @@ def _put(cell: Any, value: Any) -> Any:
 def _values(sheet: Any) -> Iterator[Sequence[Any]]:
     sheet.reset_dimensions()  # some programs record them wrongly
     return sheet.iter_rows(values_only=True)
+
+
+def _trimmed(texts: list[str]) -> list[str]:
+    """Cells that hold only formatting would push the added columns out of sight."""
+    while texts and not texts[-1]:
+        texts.pop()
+    return texts
 
 
 def _may_be_uncalculated(cell: Any) -> bool:

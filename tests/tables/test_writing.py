@@ -84,6 +84,15 @@ def test_a_workbook_keeps_its_cells(book, tmp_path, monkeypatch, large):
         assert openpyxl.load_workbook(tmp_path / "out.xlsx")["Data"]["C3"].font.bold
 
 
+def test_columns_are_added_next_to_the_last_value_or_merged_cell(book, tmp_path):
+    edited = openpyxl.load_workbook(book)
+    edited["Data"]["Z3"].font = Font(bold=True)
+    edited["Data"].merge_cells("C2:D2")
+    edited.save(book)
+    add(book, tmp_path / "out.xlsx")
+    assert [cell.value for cell in openpyxl.load_workbook(tmp_path / "out.xlsx")["Data"]["E"]][1:3] == ["new", 0.5]
+
+
 def test_a_workbook_s_text_does_not_become_a_formula_in_a_text_file(book, tmp_path):
     (warning,) = add(book, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().splitlines()[2] == "2024-01-31T00:00:00,'=1+1,1.25,0.5"
