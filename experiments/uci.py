@@ -23,7 +23,7 @@ from methods import Protocol
 from uci_data import BUNDLED, available, load_split
 
 from probdicom.datasets import UCI_TASKS, DataUnavailableError
-from probdicom.estimator.preparation import MIN_LABELS
+from probdicom.estimator.inputs import MIN_LABELS
 from probdicom.estimator.regressor import PAPER_GRID
 
 PROTOCOLS = {

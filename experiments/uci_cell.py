@@ -31,7 +31,7 @@ def run(
     dataset: str, method: str, labels: int, seed: int, protocol: Protocol, device: str, verbose: bool
 ) -> dict[str, Any]:
     data = load_split(dataset, labels, seed)
-    rows, validation, scaling, training_seed = prepare(
+    rows, validation, scaling, training_seed, _ = prepare(
         data.X_train, data.y_train[:, None], VALIDATION_FRACTION, np.random.RandomState(seed), resolve_device(device)
     )
     task = Task(rows, validation, training_seed, protocol, verbose)

@@ -47,7 +47,14 @@ def trained_networks(seed: int, figure: Figure) -> dict[str, float]:
     views = [nn.Linear(1, 1), nn.Sequential(nn.Linear(1, 64), nn.Tanh(), nn.Linear(64, 1))]
 
     paper = DiCoMRegressor(
-        views=views, kappa_div=0, kappa_csc=0, learning_rate=0.01, max_epochs=200, random_state=seed, verbose=False
+        "dicom-n-2",
+        views=views,
+        kappa_div=0,
+        kappa_csc=0,
+        learning_rate=0.01,
+        max_epochs=200,
+        random_state=seed,
+        verbose=False,
     )
     average = paper.fit(X[:300], y[:300]).predict(X[300:])
     model = paper.set_params(prior=Asymmetric()).fit(X[:300], y[:300])

@@ -46,7 +46,7 @@ def wild_labels(seed: int, figure: Figure) -> dict[str, float]:
     test = np.linspace(-2, 2, 500)[:, None]
 
     model = DiCoMRegressor(
-        kappa_div=0.5, kappa_csc=0.1, learning_rate=0.003, max_epochs=250, random_state=seed, verbose=False
+        "dicom-n-2", kappa_div=0.5, kappa_csc=0.1, learning_rate=0.003, max_epochs=250, random_state=seed, verbose=False
     )
     gaussian = model.fit(X, y).predict(test)
     robust = model.set_params(prior=HeavyTailed(view_potential=Normal)).fit(X, y).predict(test)

@@ -50,7 +50,13 @@ def noisy_labels(seed: int, figure: Figure) -> dict[str, float]:
     test = 600 + X[600:, 0].argsort()
 
     model = DiCoMRegressor(
-        kappa_div=0.5, learning_rate=0.01, max_epochs=60, validation_fraction=0.25, random_state=seed, verbose=False
+        "dicom-n-2",
+        kappa_div=0.5,
+        learning_rate=0.01,
+        max_epochs=60,
+        validation_fraction=0.25,
+        random_state=seed,
+        verbose=False,
     )
     results = {}
     priors = {"paper's model": None, "this model": Heteroscedastic()}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from probdicom import checks, consensus, datasets, mutual
-    from probdicom.estimator.regressor import DiCoMRegressor
+    from probdicom.estimator.regressor import DiCoMRegressor, load
     from probdicom.objectives.scales import FittedPrior, fit_prior
     from probdicom.training.trainer import DivergenceError
     from probdicom.views.bayesian import BayesianNetwork
@@ -20,6 +20,7 @@ __all__ = [
     "consensus",
     "datasets",
     "fit_prior",
+    "load",
     "mutual",
 ]
 
@@ -29,6 +30,7 @@ _HOMES = {
     "DivergenceError": "training.trainer",
     "FittedPrior": "objectives.scales",
     "fit_prior": "objectives.scales",
+    "load": "estimator.regressor",
 }
 
 

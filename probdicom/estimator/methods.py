@@ -1,4 +1,4 @@
-"""The named methods, and the views that each builds."""
+"""The paper's methods, and the views that each builds."""
 
 import re
 from collections.abc import Sequence
@@ -35,8 +35,7 @@ def parse_method(name: str, modules: Sequence[nn.Module] | None = None, augment:
     if augment is not None and not callable(augment):
         raise ValueError(f"augment must be a function from a tensor of rows to a tensor; got {augment!r}.")
 
-    aliases = {"auto": f"dicom-n-{2 if modules is None else len(modules)}", "supervised": "dicom-n-1"}
-    match = re.fullmatch(r"(dicom|bayes)-([nb])-([1-9]\d*)", aliases.get(str(name), str(name)))
+    match = re.fullmatch(r"(dicom|bayes)-([nb])-([1-9]\d*)", "dicom-n-1" if name == "supervised" else str(name))
     if match is None:
         raise ValueError(
             f"Unknown method {name!r}. Use 'auto', 'supervised', 'dicom-n-M', 'dicom-b-M', 'bayes-n-M' or "

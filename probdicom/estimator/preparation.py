@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from probdicom.estimator.inputs import check_label_count
 from probdicom.estimator.scaling import Scaling
 from probdicom.training.batches import Batch
 
-MIN_LABELS, MIN_VALIDATION_ROWS = 5, 3
+MIN_VALIDATION_ROWS = 3
 
 
 class Prepared(NamedTuple):
@@ -18,6 +19,7 @@ class Prepared(NamedTuple):
     validation: Batch
     scaling: Scaling
     seed: int
+    held_out: np.ndarray  # the positions of the validation rows
 
 
 def prepare(
@@ -33,11 +35,7 @@ def prepare(
     """`targets` has the shape (rows, outputs), and NaN throughout each unlabelled row."""
     unlabelled = np.isnan(targets[:, 0])
     labelled = random.permutation(np.flatnonzero(~unlabelled))
-    if len(labelled) < MIN_LABELS:
-        raise ValueError(
-            f"Too few labels: y has {len(labelled)} labelled rows (n_samples={len(labelled)}), "
-            f"and fitting needs at least {MIN_LABELS}."
-        )
+    check_label_count(len(labelled))
     count = np.clip(round(validation_fraction * len(labelled)), MIN_VALIDATION_ROWS, len(labelled) - 2)
     held_out, training = labelled[:count], labelled[count:]
     scaling = Scaling.of(inputs, targets[training], robust=robust)
@@ -47,4 +45,4 @@ def prepare(
         return Batch(*(tensor.to(device) for tensor in tensors))
 
     rows = batch(training, inputs[unlabelled] if keep_unlabelled else inputs[:0])
-    return Prepared(rows, batch(held_out, inputs[:0]), scaling, int(random.randint(2**31 - 1)))
+    return Prepared(rows, batch(held_out, inputs[:0]), scaling, int(random.randint(2**31 - 1)), held_out)

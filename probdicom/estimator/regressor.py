@@ -1,32 +1,29 @@
-"""`DiCoMRegressor`: arrays in, predictions out."""
+"""`DiCoMRegressor`: a table in, predictions out."""
 
-import math
+import os
 from collections.abc import Sequence
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-import torch
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import Tags, check_array, check_random_state, check_scalar, gen_batches
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import nn
 
 from probdicom.consensus import Prior
-from probdicom.consensus.potentials import is_gaussian
-from probdicom.estimator.methods import Method, parse_method
-from probdicom.estimator.predictor import Predictor
-from probdicom.estimator.preparation import prepare
-from probdicom.estimator.search import KL_WEIGHT, Search, kappa_grid, search_table
-from probdicom.objectives.scales import latent_sites
-from probdicom.objectives.tempering import TemperedConsensus
+from probdicom.ensemble.committee import BUILT_IN
+from probdicom.estimator import inputs, storage
+from probdicom.estimator.ensemble import Ensemble, choose, fit_ensembles
+from probdicom.estimator.held_out import HeldOut, root_mean_square
+from probdicom.estimator.paper import PaperModel, fit_paper
+from probdicom.estimator.search import KL_WEIGHT
+from probdicom.estimator.settings import check_settings
 from probdicom.training.scope import resolve_device
 from probdicom.views.base import Augmentation
 
 PAPER_GRID = (0.01, 0.05, 0.1, 0.5, 1.0)
-_CHUNK_ROWS = 8192
 
 
 class DiCoMRegressor(RegressorMixin, BaseEstimator):
@@ -35,12 +32,19 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     Parameters
     ----------
     method
-        "dicom-n-M" (M networks), "dicom-b-M" (one backbone, M branches), their Bayesian versions
-        "bayes-n-M" and "bayes-b-M", or "supervised" (one network, labelled rows only). "auto" is the
-        recommended method, now "dicom-n-2"; name a method to keep its results across releases.
+        "auto" joins Gaussian processes, trees and networks, and may improve from release to release.
+        The paper's methods are "dicom-n-M" (M networks), "dicom-b-M" (one backbone, M branches), their
+        Bayesian versions "bayes-n-M" and "bayes-b-M", and "supervised" (one network, labelled rows only).
     views
-        Your own modules, one per view, each mapping (rows, inputs) to (rows, targets) in standardised
-        units. They are copied, never changed.
+        With "auto", scikit-learn regressors to add to its views. With a paper's method, your own modules,
+        one per view, from (rows, inputs) to (rows, targets) in standardised units. Both are copied.
+    effort
+        For "auto": a factor on its numbers of steps and trees. 0.1 gives a quick, rough fit.
+    random_state, device, verbose
+        The seed; "auto", "cpu", "cuda" or "cuda:N"; and whether to show progress on stderr.
+
+    The rest are for the paper's methods.
+
     augment
         A function that perturbs a tensor of standardised training rows. None adds the paper's noise.
     prior
@@ -56,23 +60,32 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         the labelled rows. A run stops after `patience` epochs without a better validation score.
     validation_fraction
         The share of the labels held out to stop training, choose κ and fit the spread.
-    random_state, device, verbose
-        The seed; "auto", "cpu", "cuda" or "cuda:N"; and whether to show progress on stderr.
 
     Attributes
     ----------
+    held_out_rmse_
+        The error on labels that were held out. With several targets, this and the next two have one more axis.
+    views_
+        For "auto": arrays with an entry per view: view (its name), weight and held_out_rmse.
+    unlabelled_gain_
+        For "auto": the share by which the unlabelled rows lowered `held_out_rmse_`; 0 if they were left unused.
     kappa_div_, kappa_csc_
-        The chosen weights.
+        For the paper's methods: the chosen weights.
     search_
-        Arrays with an entry per run: kappa_div, kappa_csc, validation_loss (infinite if the run diverged),
-        best_epoch and last_epoch.
+        For the paper's methods: arrays with an entry per run: kappa_div, kappa_csc, validation_loss (infinite
+        if the run diverged), best_epoch and last_epoch.
+    notes_
+        On a loaded model: what was given to `save`.
     """
+
+    _model: Ensemble | PaperModel
 
     def __init__(
         self,
         method: str = "auto",
         *,
-        views: Sequence[nn.Module] | None = None,
+        views: Sequence[Any] | None = None,
+        effort: float = 1.0,
         augment: Augmentation | None = None,
         prior: Prior | None = None,
         kappa_div: float | Sequence[float] = PAPER_GRID,
@@ -91,6 +104,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     ) -> None:
         self.method = method
         self.views = views
+        self.effort = effort
         self.augment = augment
         self.prior = prior
         self.kappa_div = kappa_div
@@ -107,113 +121,132 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit to inputs `X` (rows, inputs) and labels `y`, of shape (rows,) or (rows, targets)."""
-        method = parse_method(self.method, self.views, self.augment)
-        self._check_settings(method)
-        device = resolve_device(self.device)
-        prior = self.prior or Prior()
-        self.__dict__.pop("_predictor", None)  # a failed fit must not leave an old model behind new column names
-        inputs = validate_data(self, X, dtype=[np.float64, np.float32])
-        targets, _ = _check_targets(y, len(inputs))
-        self._target_shape = targets.shape[1:]
-        targets = targets.reshape(len(targets), -1)
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Fit to an array or DataFrame `X` and labels `y`, of shape (rows,) or (rows, targets).
 
+        Rows with the same value in `groups` are held out together, so that errors and intervals hold for new groups.
+        """
+        check_settings(self)
+        device = resolve_device(self.device)
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_model"]:
+            delattr(self, name)  # a failed fit must not leave an old model behind new column names
         # None must not advance NumPy's global generator.
         random = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
-        rows, validation, self._scaling, seed = prepare(
-            inputs,
-            targets,
-            self.validation_fraction,
-            random,
-            device,
-            robust=not is_gaussian(prior.label_potential),
-            keep_unlabelled=method.n_views > 1,
-        )
-        grid = kappa_grid(self.kappa_div, self.kappa_csc, method.n_views, len(rows.unlabelled))
-        search = Search(
-            method=method,
-            consensus=TemperedConsensus(prior.view_potential, prior.label_potential),
-            kl_weight=self.kl_weight,
-            parameter_diversity=self.parameter_diversity,
-            feature_diversity=self.feature_diversity,
-            learning_rate=self.learning_rate,
-            batch_size=self.batch_size,
-            max_epochs=self.max_epochs,
-            patience=self.patience,
-            seed=seed,
-            verbose=self.verbose,
-        )
-        latent_sites(prior, validation.x.cpu(), method.n_views)  # a broken prior fails now, not after training
-        views, outcome = search.best_views(grid, rows, validation)
-        self._predictor = Predictor.calibrated(views, prior, validation, search.seed, self.verbose)
-        self.kappa_div_, self.kappa_csc_ = grid[outcome.score.argmin()].tolist()
-        self.search_ = search_table({"kappa_div": grid[:, 0], "kappa_csc": grid[:, 1]}, outcome)
+        rows = self._rows(X, reset=True)
+        targets, labelled = inputs.check_targets(y, len(rows))
+        self._target_shape = targets.shape[1:]
+        targets = targets.reshape(len(targets), -1)
+        inputs.check_label_count(int(labelled.sum()))
+
+        if self.method == "auto":
+            numbered = inputs.check_groups(groups, labelled)
+            fits = fit_ensembles(rows, targets, numbered, self.views or (), self.effort, random, device, self.verbose)
+            self._model = choose(fits)
+            self._describe(self._model, alone=fits[0])
+        else:
+            if groups is not None:
+                raise ValueError(f"groups needs method='auto'; {self.method!r} holds out rows at random.")
+            self._model, self.search_ = fit_paper(self, rows, targets, random, device)
+            best = self.search_["validation_loss"].argmin()
+            self.kappa_div_, self.kappa_csc_ = (self.search_[name][best].item() for name in ("kappa_div", "kappa_csc"))
+        self.held_out_rmse_ = self._by_target(root_mean_square(self._model.residuals.errors))
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The consensus for each row and, with `return_std`, the standard deviation of a new label around it."""
-        inputs = self._check_new_rows(X)
-        chunks = [self._predictor(self._scaling.inputs(inputs[rows])) for rows in gen_batches(len(inputs), _CHUNK_ROWS)]
-        loc, scale = (torch.cat(parts).numpy() * self._scaling.y_scale for parts in zip(*chunks, strict=True))
-        mean = (loc + self._scaling.y_loc).reshape(-1, *self._target_shape)
-        if return_std and not np.isfinite(scale).all():
-            raise ValueError("The prior's label potential has no finite variance, so there is no standard deviation.")
-        return (mean, scale.reshape(mean.shape)) if return_std else mean
+        mean, std = self._predict(X, spread=return_std)
+        return (self._by_target(mean), self._by_target(std)) if return_std else self._by_target(mean)
+
+    def predict_interval(self, X: ArrayLike, level: float = 0.9) -> np.ndarray:
+        """Bounds that hold about `level` of new labels like the known ones. Shape: (rows, [targets,] 2)."""
+        check_is_fitted(self, "_model")
+        multiplier = self._model.residuals.multiplier(level)
+        mean, std = self._predict(X, spread=True)
+        return np.stack([self._by_target(mean + sign * multiplier * std) for sign in (-1, 1)], -1)
+
+    def held_out(self, level: float | None = 0.9) -> HeldOut:
+        """Predictions of labelled rows by views that had not seen them. `level=None` leaves the bounds NaN.
+
+        "auto" holds out every label in turn; the paper's methods have only their validation rows.
+        """
+        check_is_fitted(self, "_model")
+        return self._model.residuals.held_out(level, self._target_shape)
+
+    def encode(self, X: ArrayLike) -> np.ndarray:
+        """`X` as the finite, standardised numbers that the views read. Its columns may change between releases."""
+        rows = self._rows(X)
+        if isinstance(self._model, Ensemble):
+            return self._model.features(rows).standard
+        return self._model.scaling.inputs(rows).numpy()
 
     def noise_scales(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The fitted σ_m of the views, (rows, [targets,] M), and σ_y of the label, (rows, [targets]), in y's units."""
-        inputs = self._check_new_rows(X)
-        scales, y_scale = self._predictor.prior.scales(self._scaling.inputs(inputs))
-        units = (self._predictor.spread.numpy() * self._scaling.y_scale).reshape(self._target_shape)
-        return np.moveaxis(np.multiply.outer(scales.numpy(), units), 1, -1), np.multiply.outer(y_scale.numpy(), units)
+        rows = self._rows(X)
+        if not isinstance(self._model, PaperModel):
+            raise ValueError("noise_scales is for the paper's methods. With method='auto', see views_.")
+        return self._model.noise_scales(rows, self._target_shape)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² on the labelled rows."""
         predictions = self.predict(X)
-        targets, labelled = _check_targets(y, len(predictions))
+        targets, labelled = inputs.check_targets(y, len(predictions))
         if not labelled.any():
             raise ValueError("No row to score has a label. In cross-validation, shuffle the rows.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
         return float(r2_score(targets[labelled], predictions[labelled], sample_weight=weights))
 
+    def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
+        """Write the fitted model, and any `notes` that JSON can hold, to one file for `probdicom.load`."""
+        check_is_fitted(self, "_model")
+        storage.save(self, path, getattr(self, "notes_", None) if notes is None else notes)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = self.method == "auto"
         return tags
 
-    def _check_settings(self, method: Method) -> None:
-        for name in "batch_size", "max_epochs", "patience":
-            check_scalar(getattr(self, name), name, Integral, min_val=1)
-        for name, limit in ("learning_rate", math.inf), ("kl_weight", math.inf), ("validation_fraction", 1):
-            value = getattr(self, name)
-            if not (isinstance(value, Real) and 0 < float(value) < limit):
-                raise ValueError(f"{name} must be a number above 0 and below {limit}; got {value!r}.")
-        for name in "parameter_diversity", "feature_diversity":
-            value = getattr(self, name)
-            if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-                raise ValueError(f"{name} must be a finite number of at least 0; got {value!r}.")
-            if value and not (method.bayesian and method.n_views > 1):
-                raise ValueError(f"{name} needs two or more Bayesian views, as in method='bayes-n-2'.")
-        if not isinstance(self.prior, Prior | None):
-            raise ValueError(f"prior must be an instance of probdicom.consensus.Prior; got {self.prior!r}.")
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
 
-    def _check_new_rows(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self, "_predictor")
-        return validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+    def _rows(self, X: ArrayLike, reset: bool = False) -> Any:
+        """A DataFrame for an `Ensemble`, and an array for a `PaperModel`."""
+        if not reset:
+            check_is_fitted(self, "_model")
+            X = inputs.match_columns(X, getattr(self, "feature_names_in_", None))
+        floats = [np.float64, np.float32]
+        if not (self.method == "auto" if reset else isinstance(self._model, Ensemble)):
+            return validate_data(self, X, dtype=floats, reset=reset)
+        if isinstance(X, pd.DataFrame):
+            return validate_data(self, inputs.check_frame(X), skip_check_array=True, reset=reset)
+        return pd.DataFrame(
+            validate_data(self, X, dtype=floats, ensure_all_finite="allow-nan", reset=reset), copy=False
+        )
+
+    def _predict(self, X: ArrayLike, spread: bool) -> tuple[np.ndarray, np.ndarray]:
+        rows = self._rows(X)
+        mean, std = self._model(rows, self.verbose)
+        if spread and not np.isfinite(std).all():
+            raise ValueError("The prior's label potential has no finite variance, so there is no standard deviation.")
+        return mean, std
+
+    def _describe(self, chosen: Ensemble, alone: Ensemble) -> None:
+        committees, observed = chosen.committees, chosen.residuals.observed
+        errors = np.stack([committee.held_out_views for committee in committees], -1) - observed[:, None]
+        self.views_ = {
+            "view": np.array([*BUILT_IN, *(type(view).__name__ for view in self.views or ())]),
+            "weight": self._by_target(np.column_stack([committee.weights for committee in committees])),
+            "held_out_rmse": self._by_target(root_mean_square(errors)),
+        }
+        before, after = (root_mean_square(fit.residuals.errors) for fit in (alone, chosen))
+        self.unlabelled_gain_ = self._by_target((before - after) / np.where(before > 0, before, 1))
+
+    def _by_target(self, values: np.ndarray) -> Any:
+        """(..., targets), without that axis if `y` had none."""
+        shaped = values.reshape(values.shape[:-1] + self._target_shape)
+        return shaped if shaped.ndim else shaped.item()
 
 
-def _check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """`y` as floats, and which of its rows are labelled."""
-    if y is None:
-        raise ValueError("DiCoMRegressor requires y to be passed, but the target y is None.")
-    if isinstance(y, np.ma.MaskedArray):
-        y = np.ma.filled(y.astype(float), np.nan)
-    targets = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
-    if len(targets) != rows:
-        raise ValueError(f"X has {rows} rows but y has {len(targets)}. Mark each unlabelled row with NaN in y.")
-    missing = np.isnan(targets).reshape(rows, -1)
-    partial = np.flatnonzero(missing.any(1) & ~missing.all(1))
-    if len(partial):
-        raise ValueError(f"Row {partial[0]} of y has some targets but not others; a row needs all or none.")
-    return targets, ~missing[:, 0]
+def load(path: str | os.PathLike[str]) -> DiCoMRegressor:
+    """The model that `DiCoMRegressor.save` wrote. Loading runs no code from the file."""
+    return storage.load(DiCoMRegressor(), path)

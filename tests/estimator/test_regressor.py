@@ -54,7 +54,7 @@ def test_consistency_pulls_the_views_together_on_unlabelled_rows(table):
 
     def disagreement(kappa_csc):
         model = small(kappa_div=1, kappa_csc=kappa_csc, max_epochs=20).fit(X, y)
-        return model._predictor.views(model._scaling.inputs(X[80:])).std(-1).mean()
+        return model._model.predictor.views(model._model.scaling.inputs(X[80:])).std(-1).mean()
 
     assert disagreement(1) < 0.6 * disagreement(0)
 
@@ -83,7 +83,7 @@ def test_five_labels_and_constant_columns_are_enough(table):
     assert (std > 0).all()
 
 
-@pytest.mark.parametrize("method", ["auto", "bayes-n-2"])
+@pytest.mark.parametrize("method", ["dicom-n-2", "bayes-n-2"])
 def test_a_users_own_unlike_views_and_augmentation(table, method):
     X, y, truth = table
     deep = nn.Sequential(nn.Linear(3, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Linear(16, 1), nn.Flatten(0))

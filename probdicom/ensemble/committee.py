@@ -1,0 +1,94 @@
+"""The views of one target, their consensus and its spread."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probdicom.ensemble.added import fit_added
+from probdicom.ensemble.features import Features, moments
+from probdicom.ensemble.gaussian_process import fit_gaussian_process
+from probdicom.ensemble.networks import fit_networks
+from probdicom.ensemble.spread import Spread, cues
+from probdicom.ensemble.task import Fitted, Reading, Task, View, splits
+from probdicom.ensemble.trees import fit_boosting, fit_forest
+from probdicom.ensemble.weighting import effective_scales, join
+
+BUILT_IN: dict[str, Callable[[Task], Fitted]] = {
+    "Gaussian process": fit_gaussian_process,
+    "screened Gaussian process": partial(fit_gaussian_process, plain=True),
+    "warped Gaussian process": partial(fit_gaussian_process, plain=True, warped=True),
+    "extra trees": fit_forest,
+    "boosted trees": fit_boosting,
+    "networks": fit_networks,
+}
+
+
+@dataclass(frozen=True)
+class Committee:
+    """Views work on the label standardised by `loc` and `scale`; the held-out arrays are in the user's units."""
+
+    views: tuple[View, ...]
+    scales: np.ndarray  # (M,)
+    spread: Spread
+    loc: float
+    scale: float
+    held_out_views: np.ndarray  # (labelled rows, M)
+    held_out_mean: np.ndarray
+    held_out_std: np.ndarray
+
+    @classmethod
+    def fit(cls, task: Task, added: Sequence[Any], advance: Callable[[], Any]) -> "Committee":
+        """`task.y` is still in the user's units. `advance` is called after each view."""
+        loc, scale = map(float, moments(task.y))
+        fitters: list[Callable[[Task], Fitted]] = [
+            *BUILT_IN.values(),
+            *(partial(fit_added, regressor=r, y=task.y, loc=loc, scale=scale) for r in added),
+        ]
+        task = replace(task, y=(task.y - loc) / scale)
+        fitted = []
+        for fitter in fitters:
+            fitted.append(fitter(task))
+            advance()
+        views, readings = zip(*fitted, strict=True)
+        return cls.of(views, list(readings), task.y, task.fold, loc, scale)
+
+    @classmethod
+    def of(
+        cls, views: Sequence[View], readings: list[Reading], y: np.ndarray, fold: np.ndarray, loc: float, scale: float
+    ) -> "Committee":
+        """Weights and spread are fitted to the held-out `readings`, and so are themselves judged fold by fold."""
+        values = np.column_stack([reading.loc for reading in readings])
+        mean, size = held_out_consensus(values, y, fold), np.empty(len(y))
+        hints = cues(readings, mean)
+        for kept, held in splits(fold):
+            size[held] = Spread.of(hints[kept], (y - mean)[kept])(hints[held])
+
+        # From E|error| to a standard deviation, whatever the errors' shape.
+        factor = max(np.sqrt(np.mean(np.square((y - mean) / size))), 1.0)
+        spread = Spread.of(hints, y - mean)
+        spread = replace(spread, intercept=spread.intercept + float(np.log(factor)))
+        scales = effective_scales(values - y[:, None])
+        return cls(
+            tuple(views), scales, spread, loc, scale, loc + scale * values, loc + scale * mean, scale * factor * size
+        )
+
+    def __call__(self, rows: Features) -> tuple[np.ndarray, np.ndarray]:
+        """A new label's mean and standard deviation."""
+        readings = [view(rows) for view in self.views]
+        mean = join(np.column_stack([reading.loc for reading in readings]), self.scales)
+        return self.loc + self.scale * mean, self.scale * self.spread(cues(readings, mean))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.scales**-2 / (self.scales**-2).sum()
+
+
+def held_out_consensus(views: np.ndarray, y: np.ndarray, fold: np.ndarray) -> np.ndarray:
+    """Each fold's consensus, under the scales that the other folds call for."""
+    mean = np.empty(len(y))
+    for kept, held in splits(fold):
+        mean[held] = join(views[held], effective_scales(views[kept] - y[kept, None]))
+    return mean

@@ -1,0 +1,97 @@
+"""The Gaussian processes' kernel, and the prior on its hyperparameters.
+
+    k = constant + linear + additive + smooth (Matérn 5/2) + rough (Matérn 1/2)
+
+A `plain` kernel has no rough term and reads no whitened inputs. Hyperparameters are logarithms or logits, centred
+on 0. Each input's is the sum of a shared one and its own, so few labels shrink the inputs toward each other.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+Hyperparameters = Mapping[str, Tensor]  # each (..., 1, inputs or 1); the leading axes are the folds'
+
+# Standard deviations of the Gaussian prior.
+PLAIN_PRIOR = {
+    **{"noise": 3.0, "smooth": 2.0, "linear": 2.0, "additive": 2.0, "additives": 1.0},
+    **{"sharpness": 2.0, "sharpnesses": 1.0, "rank": 1.5, "ranks": 1.5},
+}
+FULL_PRIOR = PLAIN_PRIOR | {"white": 2.0, "whites": 1.0, "rough": 2.0, "roughness": 2.0, "roughnesses": 1.0}
+PER_INPUT = ("additives", "sharpnesses", "ranks", "whites", "roughnesses")
+_CONSTANT, _MIN_NOISE, _HARMONICS = 0.3, 1e-6, 6
+
+
+class Embedding(NamedTuple):
+    """The coordinates in which each term measures rows, (..., rows, any)."""
+
+    linear: Tensor
+    smooth: Tensor
+    rough: Tensor | None
+
+
+def embed(theta: Hyperparameters, standard: Tensor, ranked: Tensor, whitened: Tensor) -> Embedding:
+    """`theta["relevances"]` is a fixed factor on each input."""
+    unit = standard.shape[-1] ** -0.5
+    x = torch.lerp(standard, ranked, (theta["rank"] + theta["ranks"]).sigmoid())
+    weight = unit * theta["relevances"] * theta["sharpnesses"].exp()
+    smooth = [x * (0.7 * weight * theta["sharpness"].exp())]
+    linear = [x * (weight * (theta["linear"] - 1).exp())]
+
+    # A function of one input is a cosine series in its rank, so their sum is linear in these features.
+    order = torch.arange(1, _HARMONICS + 1, dtype=x.dtype, device=x.device)[:, None]
+    waves = torch.cos(math.pi * order * torch.special.ndtr(ranked)[..., None, :]) * order**-1.5
+    linear.append((waves * (weight * (theta["additive"] + theta["additives"] - 0.5).exp())[..., None, :]).flatten(-2))
+
+    rough = None
+    if "rough" in theta:
+        white = whitened * (unit * (theta["white"] + theta["whites"] - 0.5).exp())
+        smooth.append(0.7 * white)
+        linear.append(white * (theta["linear"] - 1).exp())
+        rough = x * (unit * (theta["roughness"] + theta["roughnesses"] + 1).exp())
+    return Embedding(torch.cat(linear, -1), torch.cat(smooth, -1), rough)
+
+
+def covariance(theta: Hyperparameters, a: Embedding, b: Embedding) -> Tensor:
+    """Between the function's values. Shape: (..., rows of a, rows of b)."""
+    total = torch.addcmul(a.linear @ b.linear.mT, theta["smooth"].exp(), _Matern.apply(a.smooth, b.smooth, True))
+    if a.rough is not None:
+        total = torch.addcmul(total, (theta["rough"] - 2).exp(), _Matern.apply(a.rough, b.rough, False))
+    return total + _CONSTANT
+
+
+def variance(theta: Hyperparameters, a: Embedding) -> Tensor:
+    """Of the function's values: the diagonal of `covariance`. Shape: (..., rows, 1)."""
+    rough = 0.0 if a.rough is None else (theta["rough"] - 2).exp()
+    return a.linear.square().sum(-1, keepdim=True) + theta["smooth"].exp() + rough + _CONSTANT
+
+
+def noise_variance(theta: Hyperparameters) -> Tensor:
+    return (theta["noise"] - 2).exp() + _MIN_NOISE
+
+
+class _Matern(torch.autograd.Function):
+    """Matérn 5/2 or 1/2 of the distance r. Its gradient is written out, which saves most passes over the matrix."""
+
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, a: Tensor, b: Tensor, smooth: bool) -> Tensor:
+        squares = (a @ b.mT).mul_(-2).add_(a.square().sum(-1)[..., None]).add_(b.square().sum(-1)[..., None, :])
+        r = squares.mul_(5 if smooth else 1).clamp_min_(1e-10).sqrt_()
+        decay = r.neg().exp_()
+        if smooth:
+            slope = (r + 1).mul_(decay)
+            value = torch.addcmul(slope, r.square_(), decay, value=1 / 3)
+            slope.mul_(5 / 3)
+        else:
+            value, slope = decay, decay / r
+        ctx.save_for_backward(a, b, slope)  # slope = −(dk/dr) / r
+        return value
+
+    @staticmethod
+    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        a, b, slope = ctx.saved_tensors  # type: ignore[attr-defined]
+        pull = gradient * slope
+        return pull @ b - pull.sum(-1)[..., None] * a, pull.mT @ a - pull.sum(-2)[..., None] * b, None

@@ -1,0 +1,70 @@
+"""Checks of what users pass to `fit` and `predict`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+
+MIN_LABELS = 5
+
+
+def check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """`y` as floats, and which of its rows are labelled."""
+    if y is None:
+        raise ValueError("DiCoMRegressor requires y to be passed, but the target y is None.")
+    if isinstance(y, np.ma.MaskedArray):
+        y = np.ma.filled(y.astype(float), np.nan)
+    elif isinstance(y, list | pd.Series | pd.DataFrame) or getattr(y, "dtype", None) == np.dtype(object):
+        cells = np.asarray(y)
+        y = np.where(pd.isna(cells), np.nan, cells) if cells.dtype == object else cells  # None and pd.NA are blanks too
+        if y.dtype.kind in "mM":
+            raise ValueError(f"y holds {y.dtype} values. Turn them into numbers, such as days.")
+    targets = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
+    if len(targets) != rows:
+        raise ValueError(f"X has {rows} rows but y has {len(targets)}. Mark each unlabelled row with NaN in y.")
+    missing = np.isnan(targets).reshape(rows, -1)
+    partial = np.flatnonzero(missing.any(1) & ~missing.all(1))
+    if len(partial):
+        raise ValueError(f"Row {partial[0]} of y has some targets but not others; a row needs all or none.")
+    return targets, ~missing[:, 0]
+
+
+def check_label_count(count: int) -> None:
+    if count < MIN_LABELS:
+        raise ValueError(
+            f"Too few labels: y has {count} labelled rows (n_samples={count}), and fitting needs at least {MIN_LABELS}."
+        )
+
+
+def check_groups(groups: ArrayLike | None, labelled: np.ndarray) -> np.ndarray:
+    """The group of each labelled row, numbered from 0. Without `groups`, each row is its own."""
+    if groups is None:
+        return np.arange(labelled.sum())
+    names = np.asarray(groups, dtype=object)
+    if names.shape != labelled.shape:
+        raise ValueError(f"groups needs one value for each of the {len(labelled)} rows; got the shape {names.shape}.")
+    numbers, _ = pd.factorize(names[labelled])
+    if numbers.min() < 0:
+        raise ValueError(f"Row {np.flatnonzero(labelled)[numbers.argmin()]} has a label but no value in groups.")
+    if numbers.max() < 2:
+        raise ValueError(f"The labelled rows come from {numbers.max() + 1} of the groups; holding them out needs 3.")
+    return numbers
+
+
+def check_frame(X: pd.DataFrame) -> pd.DataFrame:
+    if X.empty:
+        raise ValueError(f"X has {len(X)} rows and {X.shape[1]} columns; it needs at least one of each.")
+    if X.columns.has_duplicates:
+        raise ValueError(f"X has more than one column named {X.columns[X.columns.duplicated()][0]!r}.")
+    return X
+
+
+def match_columns(X: Any, names: np.ndarray | None) -> Any:
+    """The columns called `names`, in that order, if both the fitted table and `X` have names."""
+    if names is None or not isinstance(X, pd.DataFrame):
+        return X
+    if missing := [name for name in names if name not in X.columns]:
+        raise ValueError(f"X lacks columns that the model was fitted on: {', '.join(map(repr, missing))}.")
+    return X[list(names)]

@@ -1,0 +1,182 @@
+"""Saved models: a NumPy archive of plain arrays, and JSON that says how they fit together.
+
+Every kind below is stored by its fields' names. Renaming one, or changing what it means, changes the format:
+raise `VERSION`, migrate in `load`, and keep a model of each older version in the tests.
+"""
+
+import json
+import os
+import zlib
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from pyro.distributions import Normal
+
+import probdicom
+from probdicom import consensus
+from probdicom.consensus.potentials import _StudentT, is_gaussian
+from probdicom.ensemble import committee, features, gaussian_process, networks, spread, trees, warping
+from probdicom.estimator import columns, ensemble, held_out, paper, predictor, scaling
+from probdicom.estimator.methods import parse_method
+from probdicom.files import atomic
+from probdicom.objectives.scales import FittedPrior
+from probdicom.training.scope import seeded
+from probdicom.views.networks import MultiBranch
+
+FORMAT, VERSION = "probdicom model", 1
+_KINDS: dict[str, Any] = {
+    "ensemble": ensemble.Ensemble,
+    "encoder": columns.Encoder,
+    "number column": columns.Number,
+    "date column": columns.Date,
+    "category column": columns.Category,
+    "lookup column": columns.Lookup,
+    "text column": columns.Text,
+    "feature map": features.FeatureMap,
+    "features": features.Features,
+    "committee": committee.Committee,
+    "gaussian process": gaussian_process.GaussianProcess,
+    "warp": warping.Warp,
+    "trees": trees.Trees,
+    "networks": networks.Networks,
+    "spread": spread.Spread,
+    "residuals": held_out.Residuals,
+    "paper model": paper.PaperModel,
+    "predictor": predictor.Predictor,
+    "scaling": scaling.Scaling,
+    "fitted prior": FittedPrior,
+    "paper's prior": consensus.Prior,
+    "asymmetric prior": consensus.Asymmetric,
+    "heteroscedastic prior": consensus.Heteroscedastic,
+    "heavy-tailed prior": consensus.HeavyTailed,
+    "student-t": _StudentT,
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+
+def save(estimator: Any, path: str | os.PathLike[str], notes: dict[str, Any] | None) -> None:
+    settings = estimator.get_params(deep=False)
+    if isinstance(settings["random_state"], np.random.RandomState):
+        settings["random_state"] = None  # it has moved on since the fit
+    fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_") and name != "notes_"}
+    model = estimator._model
+    if isinstance(model, paper.PaperModel):
+        model = _with_views(model, _describe_networks(model.predictor.views))
+    arrays: dict[str, np.ndarray] = {}
+    parts = {"settings": settings, "fitted": fitted, "target_shape": estimator._target_shape, "model": model}
+    header = {"format": FORMAT, "version": VERSION, "written_by": probdicom.__version__, "notes": notes}
+    text = json.dumps(header | {name: _encode(part, arrays) for name, part in parts.items()})
+    arrays["header"] = np.frombuffer(text.encode(), np.uint8)
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
+
+
+def load(estimator: Any, path: str | os.PathLike[str]) -> Any:
+    """Fill the unfitted `estimator` from the file."""
+    damaged = ValueError(f"{path} is not a probdicom model, or it is truncated or damaged.")
+    with Path(path).open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                header = json.loads(archive["header"].tobytes())
+                if header["format"] != FORMAT:
+                    raise damaged
+                if header["version"] <= VERSION:
+                    return _restore(estimator, header, archive)
+        except (
+            BadZipFile,
+            zlib.error,
+            EOFError,
+            OSError,
+            AttributeError,
+            KeyError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise damaged from error
+    raise ValueError(
+        f"{path} has format version {header['version']}, from a newer probdicom; "
+        f"this one reads up to version {VERSION}. Upgrade probdicom."
+    )
+
+
+def _restore(estimator: Any, header: dict[str, Any], arrays: Any) -> Any:
+    settings, fitted, shape, model = (
+        _decode(header[name], arrays) for name in ("settings", "fitted", "target_shape", "model")
+    )
+    if isinstance(model, paper.PaperModel):
+        model = _with_views(model, _build_networks(model))
+    if not all(name.endswith("_") and not name.startswith("_") for name in fitted):
+        raise ValueError("Unknown attributes.")
+    estimator.set_params(**settings)
+    vars(estimator).update(fitted, _model=model, _target_shape=shape, notes_=header["notes"])
+    return estimator
+
+
+def _with_views(model: paper.PaperModel, views: Any) -> paper.PaperModel:
+    return replace(model, predictor=replace(model.predictor, views=views))
+
+
+def _describe_networks(views: Any) -> dict[str, Any]:
+    plain = getattr(views, "network", views)
+    method = (
+        f"{'dicom' if plain is views else 'bayes'}-{'b' if isinstance(plain, MultiBranch) else 'n'}-{plain.n_views}"
+    )
+    return {"method": method, "weights": dict(views.state_dict())}
+
+
+def _build_networks(model: Any) -> torch.nn.Module:
+    described = model.predictor.views
+    with seeded(0), torch.device("cpu"):
+        views = parse_method(described["method"]).build(len(model.scaling.x_loc), len(model.scaling.y_loc), runs=1)
+    views.float().load_state_dict(described["weights"])
+    return views.eval()
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """`value` as JSON, with its arrays moved to `arrays`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return {"names": value.tolist()}
+    if isinstance(value, np.ndarray | torch.Tensor):
+        arrays[key := str(len(arrays))] = np.asarray(value)
+        return {"array" if isinstance(value, np.ndarray) else "tensor": key}
+    if type(value) in _NAMES:
+        names = value._fields if isinstance(value, tuple) else [field.name for field in fields(value)]  # type: ignore[attr-defined]
+        return {"kind": _NAMES[type(value)], "fields": {name: _encode(getattr(value, name), arrays) for name in names}}
+    if isinstance(value, list | tuple):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, dict):
+        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+    if isinstance(value, torch.device):
+        return str(value)
+    if is_gaussian(value):
+        return {"potential": "normal"}
+    name = getattr(value, "__name__", type(value).__name__)
+    raise ValueError(f"This model holds your own {name}, and a saved model holds no code. Use pickle, which does.")
+
+
+def _decode(value: Any, arrays: Any) -> Any:
+    match value:
+        case list():
+            return tuple(_decode(item, arrays) for item in value)
+        case {"names": names}:
+            return np.array(names, dtype=object)
+        case {"array": key}:
+            return arrays[key]
+        case {"tensor": key}:
+            return torch.tensor(arrays[key], device="cpu")
+        case {"kind": kind, "fields": parts}:
+            return _KINDS[kind](**{name: _decode(part, arrays) for name, part in parts.items()})
+        case {"dict": items}:
+            return {key: _decode(item, arrays) for key, item in items.items()}
+        case {"potential": "normal"}:
+            return Normal
+    return value
