@@ -1,0 +1,130 @@
+"""Crowd counting on ShanghaiTech Part A: the paper's Table 4.
+
+Finished cells and a checkpoint of each epoch are kept in --out, so an interrupted study goes on where it stopped.
+Each cell also saves its network under counters/, for crowd_count.py.
+"""
+
+import argparse
+import sys
+from functools import partial
+from pathlib import Path
+
+import crowd_cache
+import crowd_cell
+import crowd_data
+import crowd_report
+import crowd_weights
+import pandas as pd
+import study
+from crowd_batches import Crops
+from crowd_cell import METHODS, Protocol, Task
+from crowd_networks import NETWORKS
+
+QUICK = Protocol(
+    crops=Crops(labelled=8, unlabelled=4, side=24, steps=100),
+    epochs=10,
+    search_share=0.4,
+    learning_rate=6e-3,
+    weight_decay=0.3,
+    kappas_div=(0.1, 1.0),
+    kappas_csc=(0.01, 0.1, 1.0),
+)
+PAPER = Protocol(  # Appendix B
+    crops=None,
+    epochs=1000,
+    search_share=1,
+    learning_rate=1e-5,
+    weight_decay=1e-5,
+    kappas_div=(1e-5, 1e-4, 1e-3),
+    kappas_csc=(1e-5, 1e-4, 1e-3),
+)
+PROTOCOLS = {
+    ("quick", "light"): QUICK,
+    ("quick", "csrnet"): QUICK._replace(epochs=60, learning_rate=1e-4),  # gentler, as VGG16 is trained too
+    ("paper", "light"): PAPER,
+    ("paper", "csrnet"): PAPER,
+}
+SEEDS = {"quick": (20, 40, 60), "paper": (9999,)}
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = study.argument_parser(__doc__)
+    study.add_jobs(parser)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="default: all")
+    parser.add_argument(
+        "--labels", nargs="+", type=study.at_least(2), default=[30, 120, 210], help="images (default: 30 120 210)"
+    )
+    parser.add_argument("--protocol", choices=SEEDS, default="quick", help="quick (default), or Appendix B's")
+    parser.add_argument("--network", choices=NETWORKS, help="default: csrnet on a GPU or under --protocol paper")
+    parser.add_argument("--weights", help="of the front end: a name on Hugging Face, or a file")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="holds train_data and test_data")
+    parser.add_argument("--epochs", type=study.at_least(1), help="default: the protocol's")
+    parser.add_argument("--bfloat16", action="store_true", help="mixed precision on a CPU too; slow unless it has it")
+    args = parser.parse_args(argv)
+    args.network = args.network or ("csrnet" if args.device.type == "cuda" or args.protocol == "paper" else "light")
+    args.bfloat16 |= args.device.type == "cuda"
+    args.out = args.out or Path("results", f"crowd-{args.network}-{args.protocol}")
+    return args
+
+
+def build_task(args: argparse.Namespace) -> tuple[Task, list[crowd_data.Scene]]:
+    """Read and check everything, and fill the cache, before any training. Also returns the test scenes."""
+    protocol = PROTOCOLS[args.protocol, args.network]
+    protocol = protocol._replace(epochs=args.epochs or protocol.epochs)
+    folder = crowd_data.find(args.data)
+    everything, test = (crowd_data.read_scenes(folder / part) for part in ("train_data", "test_data"))
+    train = crowd_data.without_copies(everything, test)
+    print(
+        f"{folder}: {len(train)} training and {len(test)} test images. "
+        f"Left out {len(everything) - len(train)} training images that are also in the test set."
+    )
+    if max(args.labels) > len(train):
+        raise ValueError(f"--labels {max(args.labels)} is more than the {len(train)} training images.")
+
+    weights = crowd_weights.find_pretrained(args.weights or NETWORKS[args.network].weights)
+    network = crowd_weights.pretrained(args.network, 1, weights)
+    network.mixed_precision = args.bfloat16
+    train_files, test_files = (crowd_cache.prepare(scenes, network, args.device) for scenes in (train, test))
+    settings = {
+        "network": args.network,
+        "bfloat16": args.bfloat16,
+        "data_and_weights": crowd_cache.digest(*(path.name.encode() for path in train_files + test_files)),
+        **protocol._asdict(),
+        "crops": protocol.crops and protocol.crops._asdict(),
+    }
+    longest_side = max(max(scene.size) for scene in train)
+    shared = args.network, weights, args.bfloat16, protocol, train_files, test_files, longest_side
+    return Task(*shared, args.device, args.out, settings), test
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = parse_arguments(argv)
+    try:
+        task, test = build_task(args)
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))
+    cells = [
+        {"method": method, "labels": labels, "seed": seed}
+        for seed in args.seeds or SEEDS[args.protocol]
+        for labels in args.labels
+        for method in args.methods
+    ]
+    finished = study.run_cells(partial(crowd_cell.run, task), cells, task.settings, args.out, args.device, args.jobs)
+
+    table, keys = pd.DataFrame(finished.cells), ["method", "labels", "seed"]
+    results = table.drop(columns=["grid", "seconds"])
+    results.to_csv(args.out / "results.csv", index=False)
+    pd.json_normalize(finished.cells, "grid", keys).to_csv(args.out / "grid.csv", index=False)
+    table[[*keys, "seconds"]].to_csv(args.out / "timings.csv", index=False)
+    print(crowd_report.summary(results))
+
+    shown = max(finished.cells, key=lambda cell: (list(METHODS).index(cell["method"]), cell["labels"]))
+    counter = crowd_weights.load_counter(crowd_cell.counter_path(args.out, *(shown[key] for key in keys)))
+    title = "{method}, {labels} labels, seed {seed}".format(**shown)
+    crowd_report.examples(counter, test, title).savefig(args.out / "examples.png", dpi=120)
+    print(f"Wrote results.csv, grid.csv, examples.png and counters/ to {args.out}")
+    return int(finished.failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""The tables and the figure of `crowd.py`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from crowd_count import density_maps
+from crowd_data import Scene, read_image
+from crowd_density import density_map
+from crowd_weights import Counter
+from matplotlib.figure import Figure
+from paired import Difference
+from study import mean_and_deviation
+
+# The paper's Table 4: MAE and RMSE of CSRNet B on full-size images, one seed.
+PAPER = {
+    "supervised": {30: (297.45, 551.68), 120: (132.05, 210.82), 210: (107.76, 165.91)},
+    "dncl": {30: (250.91, 360.66), 120: (119.48, 186.80), 210: (104.00, 165.97)},
+    "co-regression": {30: (224.63, 344.46), 120: (128.57, 206.90), 210: (103.20, 165.04)},
+    "dicom-b-4": {30: (163.41, 227.42), 120: (114.31, 181.91), 210: (101.90, 155.49)},
+}
+# (claim, better, worse). Only the first pair differs in the unlabelled images alone.
+CLAIMS = [
+    ("unlabelled images help", "dicom-b-4", "dncl"),
+    ("diversity helps", "dicom-b-4", "co-regression"),
+    *((f"{method} beats supervised", method, "supervised") for method in ("dncl", "co-regression", "dicom-b-4")),
+]
+
+
+def summary(results: pd.DataFrame) -> str:
+    text = f"Table 4: test error in people, mean ± deviation over seeds\n{table_4(results).to_string(index=False)}"
+    if len(verdicts := claims(results)):
+        text += f"\n\nPaired differences in MAE, mean ± standard error\n{verdicts.to_string(index=False)}"
+    return text
+
+
+def table_4(results: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for (labels, method), seeds in results.groupby(["labels", "method"], sort=False):
+        mae, rmse = (mean_and_deviation(seeds[column], 1) for column in ("mae", "rmse"))
+        paper_mae, paper_rmse = PAPER[method].get(labels, ("", ""))
+        rows.append((labels, method, len(seeds), mae, paper_mae, rmse, paper_rmse))
+    return pd.DataFrame(rows, columns=["labels", "method", "seeds", "MAE", "paper's MAE", "RMSE", "paper's RMSE"])
+
+
+def claims(results: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for claim, better, worse in CLAIMS:
+        for labels, budget in results.groupby("labels"):
+            pairs = budget.pivot(index="seed", columns="method", values="mae").reindex(columns=[better, worse]).dropna()
+            if len(pairs):
+                difference = Difference.of(pairs[better] - pairs[worse])
+                rows.append((claim, f"{better} − {worse}", labels, f"{difference:+.1f}", difference.verdict(-1)))
+    return pd.DataFrame(rows, columns=["claim", "comparison", "labels", "difference", "verdict"])
+
+
+def examples(counter: Counter, scenes: Sequence[Scene], title: str) -> Figure:
+    """A sparse, a typical and a dense scene, chosen by their true counts and not by how well they are counted."""
+    by_count = sorted(scenes, key=lambda scene: len(scene.heads))
+    figure = Figure(figsize=(14, 8), layout="constrained")
+    figure.suptitle(f"{title}; colours are people per cell")
+    for row, quantile in zip(figure.subplots(3, 4), (0.1, 0.5, 0.9), strict=True):
+        scene = by_count[int(quantile * len(scenes))]
+        image = read_image(scene.path)
+        consensus, views = (maps.numpy() for maps in density_maps(counter, image))
+        truth = density_map(scene.heads, scene.size, consensus.shape)
+        row[0].imshow(image.permute(1, 2, 0).numpy())
+        colours = dict(vmin=0, vmax=np.quantile([truth, consensus], 0.999))
+        row[1].imshow(truth, **colours)
+        figure.colorbar(row[2].imshow(consensus, **colours), shrink=0.7)
+        figure.colorbar(row[3].imshow(views.std(-1), cmap="magma", vmin=0), shrink=0.7)
+        names = scene.path.name, f"truth: {truth.sum():.0f}", f"consensus: {consensus.sum():.0f}", "views' deviation"
+        for axes, name in zip(row, names, strict=True):
+            axes.set_title(name)
+            axes.set_axis_off()
+    return figure

@@ -1,0 +1,67 @@
+"""Weights on disk: a pretrained front end, and a trained counter."""
+
+import pickle
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from crowd_extra import SafetensorError, hf_hub_download, load_file, safe_open, save_file
+from crowd_networks import NETWORKS, DensityNetwork
+
+from probdicom.files import atomic
+
+FORMAT = "probdicom crowd counter 1"
+
+
+class Counter(NamedTuple):
+    """A trained network, and the longest side in pixels of the images that it was trained on."""
+
+    network: DensityNetwork
+    longest_side: int
+
+
+def find_pretrained(source: str) -> Path:
+    """The file of that name, or the download of that repository on Hugging Face."""
+    if source.endswith((".safetensors", ".pth", ".pt")):
+        return Path(source)
+    try:
+        return Path(hf_hub_download(source, "model.safetensors"))
+    except Exception as error:  # its kinds change with the library's HTTP client
+        raise ValueError(
+            f"Cannot get the pretrained weights {source} from Hugging Face: {error}\n"
+            "Pass a .safetensors, .pth or .pt file of them as --weights."
+        ) from error
+
+
+def pretrained(name: str, n_views: int, path: Path) -> DensityNetwork:
+    """A new network whose front end has every one of its weights from `path`."""
+    network = NETWORKS[name](n_views)
+    try:
+        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        # Only what the front holds; batch norm supplies its own counters, which older files lack.
+        network.front.load_state_dict({key: state[key] for key in network.front.state_dict() if key in state})
+    except (OSError, SafetensorError, pickle.UnpicklingError, EOFError, RuntimeError, LookupError, TypeError) as error:
+        raise ValueError(f"Cannot read weights like those of {network.weights} from {path}: {error}") from error
+    return network
+
+
+def save_counter(counter: Counter, path: Path) -> None:
+    network = counter.network
+    (name,) = (name for name, kind in NETWORKS.items() if type(network) is kind)
+    metadata = dict(format=FORMAT, network=name, views=str(network.n_views), longest_side=str(counter.longest_side))
+    with atomic(path) as partial:
+        save_file({key: tensor.contiguous() for key, tensor in network.state_dict().items()}, partial, metadata)
+
+
+def load_counter(path: Path) -> Counter:
+    """On the CPU. The file holds the front end too, so nothing is downloaded."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        if metadata.get("format") != FORMAT:
+            raise ValueError(f"its format is {metadata.get('format')!r}, not {FORMAT!r}")
+        network = NETWORKS[metadata["network"]](int(metadata["views"]))
+        network.load_state_dict(load_file(path))
+        return Counter(network.eval(), int(metadata["longest_side"]))
+    except (OSError, SafetensorError, RuntimeError, KeyError, ValueError) as error:
+        raise ValueError(f"Cannot read the counter {path}: {error}") from error

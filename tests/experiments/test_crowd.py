@@ -1,0 +1,322 @@
+"""Crowd counting, on scenes of bright dots and with front ends of random weights."""
+
+import importlib
+import shutil
+import sys
+
+import crowd
+import crowd_cache
+import crowd_cell
+import crowd_count
+import crowd_data
+import crowd_report
+import crowd_weights
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from crowd_batches import Crops, SceneBatches, crop
+from crowd_cache import Example
+from crowd_density import density_map
+from crowd_networks import CSRNet, LightNetwork
+from PIL import Image
+from safetensors.torch import save_file
+from scipy.io import savemat
+from scipy.stats import truncnorm
+from torch import nn
+
+from probdicom.training.checkpoint import Checkpoint
+
+CPU = torch.device("cpu")
+TINY = crowd.QUICK._replace(crops=Crops(4, 2, 4, 2), epochs=2, kappas_div=(0.5,), kappas_csc=(0.01, 30.0))
+# Where torchvision and timm keep VGG16's first ten convolutions, and their (outputs, inputs).
+VGG16 = {0: (64, 3), 2: (64, 64), 5: (128, 64), 7: (128, 128), 10: (256, 128), 12: (256, 256), 14: (256, 256)}
+VGG16 |= {17: (512, 256), 19: (512, 512), 21: (512, 512)}
+
+
+def annotate(path, heads):
+    info = np.empty((1, 1), dtype=object)
+    info[0, 0] = {"location": heads, "number": len(heads)}
+    savemat(path, {"image_info": info})
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    """Eight training and three test scenes of unlike sizes, some grey."""
+    monkeypatch.setenv("PROBDICOM_CACHE", str(tmp_path / "cache"))
+    random = np.random.default_rng(0)
+    for part, annotations, scenes in [("train_data", "ground-truth", 8), ("test_data", "ground_truth", 3)]:
+        folder = tmp_path / "shanghaitech_a" / part
+        (folder / "images").mkdir(parents=True)
+        (folder / annotations).mkdir()
+        for index in range(1, scenes + 1):
+            height, width = random.integers(25, 50, 2)
+            heads = random.uniform(0, (width, height), (random.integers(2, 30), 2))
+            y, x = np.mgrid[:height, :width, :1][:2]
+            dots = np.exp(-((x - heads[:, 0]) ** 2 + (y - heads[:, 1]) ** 2) / 3).sum(-1)
+            image = Image.fromarray((120 * dots).clip(0, 255).astype(np.uint8)).convert("RGB" if index % 3 else "L")
+            image.save(folder / "images" / f"IMG_{index}.jpg", quality=95)
+            annotate(folder / annotations / f"GT_IMG_{index}.mat", heads)
+    return tmp_path / "shanghaitech_a"
+
+
+@pytest.fixture
+def arguments(data, tmp_path, monkeypatch):
+    monkeypatch.setitem(crowd.PROTOCOLS, ("quick", "light"), TINY)
+    save_file(LightNetwork(1).front.state_dict(), weights := tmp_path / "front.safetensors")
+    paths = ["--data", str(data), "--weights", str(weights), "--out", str(tmp_path / "out")]
+    return [*paths, "--device", "cpu", "--jobs", "1", "--labels", "5", "--seeds", "0"]
+
+
+def task_of(arguments):
+    task = crowd.build_task(crowd.parse_arguments(arguments))[0]
+    task.out.mkdir(exist_ok=True)
+    return task
+
+
+@pytest.mark.parametrize("grid", [(1, 1), (4, 7), (30, 50)])
+@pytest.mark.parametrize(
+    "heads",
+    [[], [[0, 0]], [[50, 30], [50, 30]], [[-40, 3], [0, 0], [49.9, 29.9], [300, 300], [20, 10], [20, 10]]],
+    ids=["nobody", "corner", "marked-twice", "border-and-outside"],
+)
+def test_a_density_map_sums_to_its_count(heads, grid):
+    density = density_map(np.array(heads, dtype=float).reshape(-1, 2), (30, 50), grid)
+    assert density.shape == grid
+    assert density.min() >= 0
+    assert density.sum() == pytest.approx(len(heads), abs=1e-9)
+
+
+def test_a_density_map_is_the_histogram_of_geometry_adaptive_gaussians():
+    random = np.random.default_rng(0)
+    heads, draws, expected = random.uniform(0, (64, 40), (7, 2)), 50_000, np.zeros((5, 8))
+    for head in heads:
+        scale = 0.3 * np.mean(sorted(np.hypot(*(other - head)) for other in heads)[1:4])
+        x, y = truncnorm.rvs(
+            -head / scale, ((64, 40) - head) / scale, head, scale, size=(draws, 2), random_state=random
+        ).T
+        expected += np.histogram2d(y, x, (5, 8), [(0, 40), (0, 64)])[0] / draws
+    np.testing.assert_allclose(density_map(heads, (40, 64), (5, 8)), expected, atol=0.01)
+
+
+def test_cached_scenes_line_up_with_their_heads_and_follow_a_changed_annotation(data, monkeypatch):
+    scenes, network = crowd_data.read_scenes(data / "train_data")[:1], LightNetwork(1)
+    monkeypatch.setattr(network, "encode", lambda pixels: nn.functional.avg_pool2d(pixels, 8)[0, 0])
+    (path,) = crowd_cache.prepare(scenes, network, CPU)
+    brightness, density = crowd_cache.load(path)
+    assert density.sum() == pytest.approx(len(scenes[0].heads))
+    assert np.corrcoef(brightness.flatten(), density.flatten())[0, 1] > 0.75
+
+    (changed,) = crowd_cache.prepare([scenes[0]._replace(heads=scenes[0].heads[:1])], network, CPU)
+    assert crowd_cache.load(changed).density.sum() == pytest.approx(1)
+    monkeypatch.setattr(network, "encode", None)
+    assert crowd_cache.prepare(scenes, network, CPU) == [path]
+
+
+@pytest.mark.parametrize("stride", [1, 8])
+@pytest.mark.parametrize("side", [3, 6, 12])
+def test_a_crop_keeps_inputs_and_density_together(stride, side):
+    density = torch.rand(5, 9)
+    window = crop(Example(density.kron(torch.ones(stride, stride))[..., None], density), side, np.random.default_rng(0))
+    assert window.density.shape == (side, side)
+    assert window.density.count_nonzero() == min(side, 5) * min(side, 9)
+    assert torch.equal(window.inputs[..., 0], window.density.kron(torch.ones(stride, stride)))
+
+
+def test_unlabelled_scenes_change_no_labelled_batch():
+    scenes = [Example(torch.rand(6, 7, 2), torch.rand(6, 7)) for _ in range(5)]
+    alone, joined = (
+        list(SceneBatches(scenes[:3], unlabelled, Crops(2, 3, 4, 5), torch.Generator().manual_seed(0), CPU))
+        for unlabelled in ([], scenes[3:])
+    )
+    assert [(len(a.unlabelled), len(b.unlabelled)) for a, b in zip(alone, joined, strict=True)] == [(0, 3)] * 5
+    assert all(torch.equal(a.x, b.x) and torch.equal(a.y, b.y) for a, b in zip(alone, joined, strict=True))
+
+
+def test_csrnet_b_is_the_published_architecture():
+    with torch.device("meta"):
+        one, four = CSRNet(1), CSRNet(4)
+    assert sum(weight.numel() for weight in one.parameters()) == 16_263_489
+    decoder = [(layer.out_channels, layer.kernel_size, layer.dilation) for layer in one.decoder[::2]]
+    assert decoder == [(width, (3, 3), (2, 2)) for width in (512, 512, 512, 256, 128, 64)]
+    assert (four.decoder[-2].out_channels, four.output.groups, four.output.weight.shape) == (256, 4, (4, 64, 1, 1))
+    assert four.front(torch.empty(2, 3, 48, 80, device="meta")).shape == (2, 512, 6, 10)
+
+
+def test_csrnet_takes_a_step_of_the_papers_protocol(arguments, tmp_path):
+    vgg = {f"features.{i}.weight": torch.randn(*shape, 3, 3) * (4.5 * shape[1]) ** -0.5 for i, shape in VGG16.items()}
+    vgg |= {f"features.{i}.bias": torch.zeros(shape[0]) for i, shape in VGG16.items()}
+    torch.save(vgg | {"classifier.0.bias": torch.zeros(3)}, tmp_path / "vgg.pth")
+    task = task_of([*arguments, "--protocol", "paper", "--weights", str(tmp_path / "vgg.pth")])
+    labelled, unlabelled = ([crowd_cache.load(path)] for path in task.train[:2])
+    assert labelled[0].density.shape != unlabelled[0].density.shape
+
+    checkpoint = Checkpoint(tmp_path / "step.pt")
+    checkpoint.save = lambda state: None  # a quarter of a gigabyte
+    after = crowd_cell.fit(task, 4, (1e-3, 1e-3), labelled, unlabelled, 1, 0, checkpoint)
+    torch.manual_seed(0)
+    before = crowd_weights.pretrained("csrnet", 4, task.weights).eval()
+    assert all(torch.equal(tensor, vgg[name]) for name, tensor in before.front.state_dict().items())
+    for old, new in zip(before.parameters(), after.parameters(), strict=True):
+        assert (new - old).abs().max().item() == pytest.approx(1e-5, rel=0.05)  # Adam's first step is its rate
+    inputs, density = labelled[0]
+    old, new = ((network(inputs[None]) - density.view(-1, 1)).square().sum() for network in (before, after))
+    assert new < old
+
+
+def test_a_study_writes_its_files_resumes_and_counts_photographs(arguments, data, tmp_path, capsys, monkeypatch):
+    assert crowd.main(arguments) == 0
+    out = tmp_path / "out"
+    results = pd.read_csv(out / "results.csv")
+    assert list(results)[:5] == ["method", "labels", "seed", "mae", "rmse"]
+    assert list(results.method) == ["supervised", "dncl", "co-regression", "dicom-b-4"]
+    assert (list(results.kappa_div > 0), list(results.kappa_csc > 0)) == ([0, 1, 0, 1], [0, 0, 1, 1])
+    grid = pd.read_csv(out / "grid.csv").query("method == 'dicom-b-4'")
+    assert grid.validation_mae.nunique() == 2
+    assert results.kappa_csc.iloc[-1] == grid.kappa_csc[grid.validation_mae.idxmin()]
+    assert "unlabelled images help" in capsys.readouterr().out
+    assert (out / "examples.png").exists()
+
+    scenes = crowd_data.read_scenes(data / "test_data")
+    (tmp_path / "notes.jpg").write_text("no picture")
+    photographs = [str(tmp_path / "notes.jpg"), *(str(scene.path) for scene in scenes)]
+    assert crowd_count.main([str(out / "counters" / "dicom-b-4_5_0.safetensors"), *photographs]) == 1
+    printed = capsys.readouterr()
+    assert "notes.jpg" in printed.err
+    counts = [int(line.split(",")[-1]) for line in printed.out.splitlines()[1:]]
+    missed = np.array(counts) - [len(scene.heads) for scene in scenes]
+    assert results.mae.iloc[-1] == pytest.approx(abs(missed).mean(), abs=0.5)
+    assert results.rmse.iloc[-1] == pytest.approx(np.mean(missed**2) ** 0.5, abs=0.5)
+
+    monkeypatch.setattr(crowd_cell, "fit", None)
+    monkeypatch.setattr(crowd_report, "examples", lambda *_: crowd_report.Figure())
+    assert crowd.main(arguments) == 0
+    pd.testing.assert_frame_equal(pd.read_csv(out / "results.csv"), results)
+    annotate(data / "test_data" / "ground_truth" / "GT_IMG_1.mat", np.ones((1, 2)))
+    with pytest.raises(SystemExit, match="holds results of other settings"):
+        crowd.main(arguments)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_the_light_network_fits_its_scenes_counts(arguments, monkeypatch, device):
+    monkeypatch.setitem(crowd.PROTOCOLS, ("quick", "light"), TINY._replace(crops=Crops(2, 1, 6, 100), kappas_csc=(0.1,)))
+    task = task_of([*arguments, "--network", "light", "--device", device])
+    counts = np.array([float(crowd_cache.load(path).density.sum()) for path in task.train])
+    result = crowd_cell.run(task._replace(test=task.train), "dicom-b-4", 8, 0)  # random features do not generalise
+    assert result["mae"] < 0.5 * abs(counts - np.median(counts)).mean()
+
+
+def test_an_interrupted_cell_ends_as_an_uninterrupted_one(arguments, monkeypatch):
+    task = task_of([*arguments, "--bfloat16"])
+    expected = crowd_cell.run(task, "co-regression", 5, 0)
+    save, saved = Checkpoint.save, []
+
+    def save_then_interrupt(self, state):
+        save(self, state)
+        saved.append(self.path.stem)
+        if len(saved) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "save", save_then_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        crowd_cell.run(task, "co-regression", 5, 0)
+    assert crowd_cell.run(task, "co-regression", 5, 0) | {"seconds": 0} == expected | {"seconds": 0}
+    assert saved == ["candidate_0", "candidate_1", "final", "final"]  # no epoch ran twice
+
+
+def test_neither_test_scenes_nor_unlabelled_annotations_reach_the_network(arguments):
+    task = task_of(arguments)
+    path = crowd_cell.counter_path(task.out, "dicom-b-4", 5, 0)
+    grid, state = crowd_cell.run(task, "dicom-b-4", 5, 0)["grid"], crowd_weights.load_counter(path).network.state_dict()
+    for index in np.random.default_rng(0).permutation(8)[5:]:
+        inputs, density = crowd_cache.load(task.train[index])
+        save_file({"inputs": inputs.clone(), "density": density * torch.nan}, task.train[index])
+    assert crowd_cell.run(task._replace(test=task.test[:1]), "dicom-b-4", 5, 0)["grid"] == grid
+    torch.testing.assert_close(crowd_weights.load_counter(path).network.state_dict(), state, rtol=0, atol=0)
+
+
+def test_a_resized_copy_of_a_test_image_is_left_out_of_training(data):
+    with Image.open(data / "test_data" / "images" / "IMG_2.jpg") as image:
+        image.resize((90, 70)).save(data / "train_data" / "images" / "IMG_4.jpg")
+    train, test = (crowd_data.read_scenes(data / part) for part in ("train_data", "test_data"))
+    kept = crowd_data.without_copies(train, test)
+    assert [scene.path.stem for scene in kept] == [f"IMG_{index}" for index in (1, 2, 3, 5, 6, 7, 8)]
+
+
+def test_the_data_are_found_through_the_environment(data, monkeypatch):
+    monkeypatch.setenv("PROBDICOM_DATA", str(data.parent))
+    assert crowd_data.find(None) == data
+    monkeypatch.setenv("PROBDICOM_DATA", str(data))
+    with pytest.raises(ValueError, match="--data"):
+        crowd_data.find(None)
+
+
+@pytest.mark.parametrize(
+    ("file", "spoil", "message"),
+    [
+        ("train_data/ground-truth/GT_IMG_2.mat", lambda path: path.unlink(), "GT_IMG_2.mat is missing"),
+        ("train_data/ground-truth/GT_IMG_2.mat", lambda path: path.write_text("text"), "GT_IMG_2.mat"),
+        ("train_data/ground-truth/GT_IMG_2.mat", lambda path: annotate(path, np.ones((2, 3))), "GT_IMG_2.mat must"),
+        ("test_data/images/IMG_3.jpg", lambda path: path.write_bytes(path.read_bytes()[:-200]), "image .*IMG_3.jpg"),
+        ("test_data/images", shutil.rmtree, "no .jpg images in .*test_data"),
+        ("../front.safetensors", lambda path: path.unlink(), "front.safetensors"),
+        ("../front.safetensors", lambda path: save_file({"conv1.weight": torch.ones(64, 3, 7, 7)}, path), "bn1.weight"),
+    ],
+)
+def test_a_bad_file_is_named(arguments, data, file, spoil, message):
+    spoil(data / file)
+    with pytest.raises(SystemExit, match=message):
+        crowd.main(arguments)
+
+
+def test_too_many_labels_and_unavailable_weights_stop_the_study(arguments, monkeypatch):
+    with pytest.raises(SystemExit, match="--labels 9 is more than the 8 training images"):
+        crowd.main([*arguments, "--labels", "9"])
+
+    def offline(*_):
+        raise OSError("offline")
+
+    monkeypatch.setattr(crowd_weights, "hf_hub_download", offline)
+    with pytest.raises(SystemExit, match=r"timm/vgg16\.tv_in1k from Hugging Face: offline"):
+        crowd.main([*arguments[:2], "--labels", "5", "--protocol", "paper"])
+
+
+def test_a_file_of_another_format_is_no_counter(tmp_path):
+    save_file({"a": torch.ones(1)}, path := tmp_path / "new.safetensors", {"format": "probdicom crowd counter 2"})
+    with pytest.raises(SystemExit, match=r"new\.safetensors: its format is 'probdicom crowd counter 2'"):
+        crowd_count.main([str(path), "photograph.jpg"])
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.delitem(sys.modules, "crowd_extra")
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    with pytest.raises(SystemExit, match=r"\[crowd\]"):
+        importlib.import_module("crowd_extra")
+
+
+def test_photographs_are_read_upright_and_at_any_depth(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 9), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    Image.fromarray(pixels).convert("RGBA").save(tmp_path / "turned.png", exif=exif)
+    Image.fromarray(pixels.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    np.testing.assert_array_equal(crowd_data.read_image(tmp_path / "turned.png", upright=True)[1], np.rot90(pixels, -1))
+    np.testing.assert_array_equal(crowd_data.read_image(tmp_path / "deep.png"), [pixels] * 3)
+
+
+@pytest.mark.parametrize(("size", "grid"), [((1, 1), (1, 1)), ((23, 41), (3, 5)), ((300, 600), (4, 8))])
+def test_a_photograph_of_any_size_is_counted_and_a_large_one_shrunk(size, grid):
+    counter = crowd_weights.Counter(LightNetwork(4).eval(), longest_side=64)
+    consensus, views = crowd_count.density_maps(counter, torch.randint(256, (3, *size), dtype=torch.uint8))
+    assert views.shape == (*grid, 4)
+    torch.testing.assert_close(consensus, views.mean(-1))
+
+
+def test_the_verdict_pairs_methods_by_seed():
+    errors = {"dncl": [100, 140, 180], "dicom-b-4": [95, 134, 176], "supervised": [90, 150, 170]}
+    rows = [(method, 30, seed, mae, 0.0) for method, maes in errors.items() for seed, mae in enumerate(maes)]
+    results = pd.DataFrame(rows, columns=["method", "labels", "seed", "mae", "rmse"])
+    claims = crowd_report.claims(results).set_index("claim")
+    assert list(claims.loc["unlabelled images help", ["difference", "verdict"]]) == ["-5.0 ± 0.6", "holds"]
+    assert claims.verdict["dncl beats supervised"] == "within noise"
+    assert "163.41" in crowd_report.summary(results)
