@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from crowd_cache import Example
+from numpy.random import Generator
 from torch import Tensor
-from torch.nn import functional as F
 
 from probdicom.training.batches import Batch
 
@@ -42,30 +42,25 @@ class SceneBatches:
     def __iter__(self) -> Iterator[Batch]:
         seed = int(torch.randint(2**62, (), generator=self.generator, device="cpu"))
         streams = np.random.default_rng(seed).spawn(2)
-        labelled, unlabelled = map(self._draws, (self.labelled, self.unlabelled), streams)
-        for _ in range(len(self)):
-            drawn = list(islice(labelled, self.crops.labelled if self.crops else 1))
-            others = list(islice(unlabelled, self.crops.unlabelled if self.crops else 1))
-            x = self._stack(drawn)
-            y = torch.stack([example.density.flatten() for example in drawn]).to(self.device)
-            yield Batch(x, y, self._stack(others) if others else x[:0])
+        sizes = (self.crops.labelled, self.crops.unlabelled) if self.crops else (1, 1)
+        labelled, unlabelled = map(self._draws, (self.labelled, self.unlabelled), sizes, streams)
+        for x, y in islice(labelled, len(self)):
+            yield Batch(x, y, next(unlabelled)[0] if self.unlabelled else x[:0])
 
-    def _draws(self, scenes: Sequence[Example], random: np.random.Generator) -> Iterator[Example]:
-        while scenes:
-            for index in random.permutation(len(scenes)):
-                yield crop(scenes[index], self.crops.side, random) if self.crops else scenes[index]
-
-    def _stack(self, examples: list[Example]) -> Tensor:
-        return torch.stack([example.inputs for example in examples]).to(self.device)
+    def _draws(self, scenes: Sequence[Example], size: int, random: Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        """Endless stacks of inputs and of flat density maps, from shuffled passes over the scenes."""
+        passes = (scenes[index] for _ in count() for index in random.permutation(len(scenes)))
+        while True:
+            drawn = list(islice(passes, size))
+            inputs, maps = zip(*(crop(drawn, self.crops.side, random) if self.crops else drawn), strict=True)
+            yield torch.stack(inputs).to(self.device), torch.stack(maps).flatten(1).to(self.device)
 
 
-def crop(example: Example, side: int, random: np.random.Generator) -> Example:
-    """A random window of `side` × `side` cells. What a small image lacks is filled in as empty."""
-    stride = len(example.inputs) // len(example.density)
-    top, left = (random.integers(max(length - side, 0) + 1) for length in example.density.shape)
-    inputs = example.inputs[top * stride : (top + side) * stride, left * stride : (left + side) * stride]
-    density = example.density[top : top + side, left : left + side]
-    if density.shape == (side, side):
-        return Example(inputs, density)
-    below, right = (side - length for length in density.shape)
-    return Example(F.pad(inputs, (0, 0, 0, right * stride, 0, below * stride)), F.pad(density, (0, right, 0, below)))
+def crop(examples: Sequence[Example], side: int, random: Generator) -> Iterator[Example]:
+    """A random window of each, `side` cells square, or smaller to fit all: padding would show borders no image has."""
+    window = np.min([example.density.shape for example in examples], 0).clip(max=side)
+    for inputs, density in examples:
+        start = random.integers(np.array(density.shape) - window + 1)
+        stride = len(inputs) // len(density)
+        cells, pixels = (tuple(map(slice, unit * start, unit * (start + window))) for unit in (1, stride))
+        yield Example(inputs[pixels], density[cells])

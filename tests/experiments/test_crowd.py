@@ -116,11 +116,12 @@ def test_cached_scenes_line_up_with_their_heads_and_follow_a_changed_annotation(
 @pytest.mark.parametrize("stride", [1, 8])
 @pytest.mark.parametrize("side", [3, 6, 12])
 def test_a_crop_keeps_inputs_and_density_together(stride, side):
-    density = torch.rand(5, 9)
-    window = crop(Example(density.kron(torch.ones(stride, stride))[..., None], density), side, np.random.default_rng(0))
-    assert window.density.shape == (side, side)
-    assert window.density.count_nonzero() == min(side, 5) * min(side, 9)
-    assert torch.equal(window.inputs[..., 0], window.density.kron(torch.ones(stride, stride)))
+    block = torch.ones(stride, stride)
+    examples = [Example(density.kron(block)[..., None], density) for density in (torch.rand(5, 11), torch.rand(8, 9))]
+    first, second = crop(examples, side, np.random.default_rng(0))
+    for inputs, density in (first, second):
+        assert density.shape == (min(side, 5), min(side, 9))
+        assert torch.equal(inputs[..., 0], density.contiguous().kron(block))
 
 
 def test_unlabelled_scenes_change_no_labelled_batch():
@@ -199,7 +200,7 @@ def test_a_study_writes_its_files_resumes_and_counts_photographs(arguments, data
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_the_light_network_fits_its_scenes_counts(arguments, monkeypatch, device):
-    monkeypatch.setitem(crowd.PROTOCOLS, ("quick", "light"), TINY._replace(crops=Crops(2, 1, 6, 100), kappas_csc=(0.1,)))
+    monkeypatch.setitem(crowd.PROTOCOLS, ("quick", "light"), TINY._replace(crops=Crops(2, 1, 6, 60), kappas_csc=(0.1,)))
     task = task_of([*arguments, "--network", "light", "--device", device])
     counts = np.array([float(crowd_cache.load(path).density.sum()) for path in task.train])
     result = crowd_cell.run(task._replace(test=task.train), "dicom-b-4", 8, 0)  # random features do not generalise
