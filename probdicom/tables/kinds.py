@@ -9,7 +9,7 @@ from probdicom.tables.dates import ORDERS, parse_dates, parse_hours
 from probdicom.tables.numbers import parse_numbers
 from probdicom.tables.text import Cells, matches
 
-MAX_CATEGORIES = 30  # past this, values of several words are free text
+MAX_CATEGORIES = 40  # past this, values of several words are free text
 _STRAY_SHARE = 0.1
 
 

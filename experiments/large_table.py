@@ -1,0 +1,66 @@
+"""How much time and memory does `probdicom fill` take on a large table?
+
+Writes a table of full-precision numbers with one column of dates and one of categories, and runs the whole command
+on it, report included, in a process of its own. Needs Linux or macOS.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import study
+from tqdm.auto import tqdm
+
+COLUMNS, LABELS, CHUNK_ROWS = 20, 300, 50_000
+COMMAND = "import sys; from probdicom.cli.main import main; sys.exit(main())"
+
+
+def write_table(path: Path, rows: int, seed: int) -> None:
+    random = np.random.default_rng(seed)
+    labelled = random.choice(rows, LABELS, replace=False)
+    for start in tqdm(range(0, rows, CHUNK_ROWS), "Making the table", unit="part", leave=False):
+        index = np.arange(start, min(start + CHUNK_ROWS, rows))
+        part = pd.DataFrame(random.normal(size=(len(index), COLUMNS - 3))).add_prefix("x")
+        part["day"] = np.datetime64("2020-01-01") + random.integers(1000, size=len(index))
+        part["site"] = random.choice(["north", "south", "east", "west"], len(index))
+        truth = np.sin(2 * part["x0"]) + part["x1"] + (part["site"] == "north") + random.normal(0, 0.2, len(index))
+        part["y"] = truth.where(np.isin(index, labelled))
+        part.to_csv(path, mode="a", header=not start, index=False)
+
+
+def measure(*arguments: object) -> dict[str, float]:
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-c", COMMAND, *map(str, arguments)])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("The command failed.")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {"wall_s": time.perf_counter() - start, "cpu_s": usage.ru_utime + usage.ru_stime, "peak_gb": peak / 1e9}
+
+
+def main() -> None:
+    parser = study.argument_parser(__doc__)
+    parser.add_argument("--rows", type=study.at_least(LABELS), default=1_000_000, help="default: 1000000")
+    parser.set_defaults(seeds=[0], out=Path("results/large_table"))
+    arguments = parser.parse_args()
+    study.record(arguments.out, {"rows": arguments.rows}, arguments.device)
+
+    results = []
+    for seed in arguments.seeds:
+        with TemporaryDirectory(dir=arguments.out) as folder:
+            table = Path(folder, "table.csv")
+            write_table(table, arguments.rows, seed)
+            options = ["--out", table.with_stem("filled"), "--report", arguments.out / f"report_{seed}.html"]
+            usage = measure("fill", table, "--target", "y", "--seed", seed, "--device", arguments.device, *options)
+            results.append({"seed": seed, "rows": arguments.rows, "file_gb": table.stat().st_size / 1e9} | usage)
+    pd.DataFrame(results).to_csv(arguments.out / "results.csv", index=False)
+    print(pd.DataFrame(results).round(2).to_string(index=False))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The command's arguments. Only the standard library is imported here, so that --help answers at once."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from probdicom import __version__
+
+_DESCRIPTION = """\
+Fill the blanks in a table's column from its other columns, and say how far to trust the result.
+A table is a .csv, .tsv, .xlsx or .parquet file with a header."""
+_EXAMPLES = """\
+examples:
+  probdicom fill samples.csv --target yield --out filled.csv --report report.html
+  probdicom fit samples.xlsx --target yield --missing -999 --group farm --out yield.model
+  probdicom predict yield.model new.csv --out predicted.csv
+
+`probdicom COMMAND --help` lists a command's options."""
+_ADDS = "COLUMN_predicted, COLUMN_lower and COLUMN_upper"
+_OUT_TABLE = "the table to write: .csv, .tsv, .xlsx or .parquet"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        "probdicom",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"probdicom {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands", required=True)
+
+    def command(name: str, summary: str, description: str) -> argparse.ArgumentParser:
+        # An abbreviation would stop working when a flag is added.
+        return commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+
+    fill = command(
+        "fill",
+        "write a table back with predictions for one of its columns",
+        f"Write TABLE back with {_ADDS} added. Its own cells stay as they are. "
+        "A row that has a label gets the prediction of a model that did not see that label.",
+    )
+    _add_fitting(fill, "FILE", _OUT_TABLE)
+    fit = command("fit", "learn a column, and save the model", "Learn COLUMN from TABLE, and save the model.")
+    _add_fitting(fit, "MODEL", "the model file to write")
+
+    predict = command(
+        "predict",
+        "apply a saved model to another table",
+        f"Write TABLE back with {_ADDS} added. It is read as the model's own table was, "
+        "with the same missing-value codes. Columns are matched by name, and extra ones are kept.",
+    )
+    predict.add_argument("model", type=Path, metavar="MODEL", help="a file that `probdicom fit` wrote")
+    predict.add_argument("table", type=Path, metavar="TABLE", help="the rows to predict")
+    predict.add_argument("--out", type=Path, required=True, metavar="FILE", help=_OUT_TABLE)
+    _add_level(predict)
+    _add_reading(predict)
+    return parser
+
+
+def _add_fitting(parser: argparse.ArgumentParser, out: str, out_help: str) -> None:
+    parser.add_argument("table", type=Path, metavar="TABLE", help="a .csv, .tsv, .xlsx or .parquet file")
+    parser.add_argument("--target", required=True, metavar="COLUMN", help="the numbers to predict; 5 or more are known")
+    parser.add_argument("--out", type=Path, required=True, metavar=out, help=out_help)
+    parser.add_argument("--report", type=Path, metavar="HTML", help="also write a page on how far to trust the model")
+    _add_level(parser)
+    _add_reading(parser).add_argument(
+        "--ignore", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns not to predict from"
+    )
+
+    related = parser.add_argument_group("rows that are related, and would flatter the held-out error")
+    either = related.add_mutually_exclusive_group()
+    either.add_argument("--group", metavar="COLUMN", help="hold out whole groups, such as patients; not an input")
+    either.add_argument("--time", metavar="COLUMN", help="hold out whole stretches of this date or number")
+
+    fitting = parser.add_argument_group("fitting")
+    seed = _checked(int, lambda seed: 0 <= seed < 2**32, "a whole number from 0 to 4294967295")
+    effort = _checked(float, lambda effort: 0 < effort < math.inf, "a number above 0")
+    fitting.add_argument("--seed", type=seed, default=0, metavar="N", help="of the random choices (default: 0)")
+    fitting.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    fitting.add_argument("--effort", type=effort, default=1.0, metavar="X", help="0.1 for a quick look (default: 1)")
+
+
+def _add_level(parser: argparse.ArgumentParser) -> None:
+    level = _checked(float, lambda level: 0 < level < 1, "a share between 0 and 1, such as 0.9")
+    parser.add_argument(
+        "--level", type=level, default=0.9, metavar="SHARE", help="of values that intervals hold (default: 0.9)"
+    )
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    reading = parser.add_argument_group("reading the table")
+    reading.add_argument(
+        "--missing",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="CODE",
+        help="what else means missing, such as -999; empty cells, NA, n/a, null, ? and - always do",
+    )
+    reading.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark, if 1,234 leaves it open")
+    reading.add_argument("--dates", choices=["day-first", "month-first"], help="if 01/02/2024 leaves it open")
+    reading.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the one that has the columns)")
+    return reading
+
+
+def _checked(kind: Callable[[str], float], allowed: Callable[[float], bool], expected: str) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            if allowed(kind(text)):
+                return kind(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be {expected}, not {text!r}")
+
+    return convert
