@@ -10,6 +10,7 @@ import numpy as np
 from probdicom.ensemble.added import fit_added
 from probdicom.ensemble.features import Features, moments
 from probdicom.ensemble.gaussian_process import fit_gaussian_process
+from probdicom.ensemble.kernel import FULL_PRIOR, PLAIN_PRIOR
 from probdicom.ensemble.networks import fit_networks
 from probdicom.ensemble.spread import Spread, cues
 from probdicom.ensemble.task import Fitted, Reading, Task, View, splits
@@ -17,9 +18,13 @@ from probdicom.ensemble.trees import fit_boosting, fit_forest
 from probdicom.ensemble.weighting import effective_scales, join
 
 BUILT_IN: dict[str, Callable[[Task], Fitted]] = {
-    "Gaussian process": fit_gaussian_process,
-    "screened Gaussian process": partial(fit_gaussian_process, plain=True),
-    "warped Gaussian process": partial(fit_gaussian_process, plain=True, warped=True),
+    "Gaussian process": partial(fit_gaussian_process, prior=FULL_PRIOR, steps=60, screened=False, warped=False),
+    "screened Gaussian process": partial(
+        fit_gaussian_process, prior=PLAIN_PRIOR, steps=36, screened=True, warped=False
+    ),
+    "warped Gaussian process": partial(
+        fit_gaussian_process, prior=PLAIN_PRIOR | {"sharpnesses": 0.6}, steps=36, screened=True, warped=True
+    ),
     "extra trees": fit_forest,
     "boosted trees": fit_boosting,
     "networks": fit_networks,

@@ -86,12 +86,12 @@ class Evidence(nn.Module):
         return value + (linearised - linearised.detach()) + penalty
 
 
-def fit_gaussian_process(task: Task, *, plain: bool = False, warped: bool = False) -> Fitted:
-    """A `plain` process has fewer terms, and starts from the inputs that trees find relevant."""
+def fit_gaussian_process(task: Task, prior: dict[str, float], steps: int, *, screened: bool, warped: bool) -> Fitted:
+    """A `screened` process centres its prior on the inputs that trees find relevant."""
     order = np.random.default_rng(task.seed).permutation(len(task.y))
     training = [order[task.fold[order] != index][:MAX_ROWS] for index in range(task.fold.max() + 1)]
     warps = [Warp.of(task.y[rows], bend=warped) for rows in training]
-    thetas = _tune(task, [rows[:MAX_TUNING_ROWS] for rows in training], warps, plain)
+    thetas = _tune(task, [rows[:MAX_TUNING_ROWS] for rows in training], warps, prior, task.scaled(steps), screened)
 
     def condition(theta: dict[str, np.ndarray], warp: Warp, rows: np.ndarray) -> GaussianProcess:
         return GaussianProcess.conditioned(theta, warp, task.rows.take(rows), task.y[rows])
@@ -106,21 +106,22 @@ def fit_gaussian_process(task: Task, *, plain: bool = False, warped: bool = Fals
     return Fitted(condition(mean, Warp.of(task.y, bend=warped), order[:MAX_ROWS]), task.out_of_fold(held_out))
 
 
-def _tune(task: Task, training: list[np.ndarray], warps: list[Warp], plain: bool) -> dict[str, np.ndarray]:
+def _tune(
+    task: Task, training: list[np.ndarray], warps: list[Warp], prior: dict[str, float], steps: int, screened: bool
+) -> dict[str, np.ndarray]:
     """Each fold's most probable hyperparameters, stacked."""
     size, inputs = max(map(len, training)), task.rows.standard.shape[1]
     padded = np.stack([np.resize(rows, size) for rows in training])
     weights = np.ones((len(training), inputs))
-    if plain:
+    if screened:
         weights = np.stack([relevance(task, rows) for rows in training]) + 0.02 / inputs
     evidence = Evidence(
-        kernel.PLAIN_PRIOR if plain else kernel.FULL_PRIOR,
+        prior,
         [task.tensor(part, torch.float64) for part in task.rows.take(padded)],
         task.tensor([warp(task.y[rows]) for warp, rows in zip(warps, padded, strict=True)], torch.float64),
         task.tensor([np.arange(size) < len(rows) for rows in training], torch.float64),
         task.tensor(np.sqrt(weights / weights.mean(1, keepdims=True))[:, None], torch.float64),
     )
-    steps = task.scaled(36 if plain else 60)
     optimizer = torch.optim.Adam(evidence.parameters(), _LEARNING_RATE, betas=(0.8, 0.95), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 2.5 * (1 - step / steps)))
     train(evidence, range(steps), None, optimizer, max_epochs=1, runs=len(training), scheduler=schedule)

@@ -2,7 +2,7 @@
 
     k = constant + linear + additive + smooth (Matérn 5/2) + rough (Matérn 1/2)
 
-A `plain` kernel has no rough term and reads no whitened inputs. Hyperparameters are logarithms or logits, centred
+Under `PLAIN_PRIOR` it has no rough term and reads no whitened inputs. Hyperparameters are logarithms or logits, centred
 on 0. Each input's is the sum of a shared one and its own, so few labels shrink the inputs toward each other.
 """
 
@@ -20,7 +20,10 @@ PLAIN_PRIOR = {
     **{"noise": 3.0, "smooth": 2.0, "linear": 2.0, "additive": 2.0, "additives": 1.0},
     **{"sharpness": 2.0, "sharpnesses": 1.0, "rank": 1.5, "ranks": 1.5},
 }
-FULL_PRIOR = PLAIN_PRIOR | {"white": 2.0, "whites": 1.0, "rough": 2.0, "roughness": 2.0, "roughnesses": 1.0}
+FULL_PRIOR = PLAIN_PRIOR | {
+    **{"sharpnesses": 0.7, "white": 2.0, "whites": 1.0, "rough": 2.0, "roughness": 2.0},
+    "roughnesses": 3.5,  # wide, so that an input can act as an identifier: equal values alike, near ones not
+}
 PER_INPUT = ("additives", "sharpnesses", "ranks", "whites", "roughnesses")
 _CONSTANT, _MIN_NOISE, _HARMONICS = 0.3, 1e-6, 6
 
@@ -79,7 +82,8 @@ class _Matern(torch.autograd.Function):
     @staticmethod
     def forward(ctx: torch.autograd.function.FunctionCtx, a: Tensor, b: Tensor, smooth: bool) -> Tensor:
         squares = (a @ b.mT).mul_(-2).add_(a.square().sum(-1)[..., None]).add_(b.square().sum(-1)[..., None, :])
-        r = squares.mul_(5 if smooth else 1).clamp_min_(1e-10).sqrt_()
+        # At r = 0 the root would magnify rounding. Shifting r² avoids that, and keeps the kernel positive definite.
+        r = squares.clamp_min_(0).mul_(5 if smooth else 1).add_(1e-6).sqrt_()
         decay = r.neg().exp_()
         if smooth:
             slope = (r + 1).mul_(decay)

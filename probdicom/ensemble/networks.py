@@ -16,7 +16,7 @@ from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
 
 MEMBERS, WIDTH = 4, 48
-KAPPA_DIV, KAPPA_CSC = 0.0, 0.1
+_CONSISTENCY = 100  # κ_csc is this over the number of labels, and at most 1; κ_div is 0
 _LEARNING_RATE, _WEIGHT_DECAY, _INPUT_NOISE = 0.02, 0.1, 0.05
 _SPARSITY = 3.0  # the rate of the Laplace prior on each input's gate
 _CHUNK_ROWS = 256
@@ -73,7 +73,7 @@ class _Members(nn.Module):
 class _SparseDiCoM(DiCoMObjective):
     def __init__(self, members: _Members, folds: int, labels: int) -> None:
         ones = torch.ones(folds, dtype=torch.float32, device="cpu")
-        super().__init__(members, KAPPA_DIV * ones, KAPPA_CSC * ones)
+        super().__init__(members, 0 * ones, min(_CONSISTENCY / labels, 1) * ones)
         self.rate = _SPARSITY / labels
 
     def forward(self, batch: Batch) -> Tensor:
@@ -83,7 +83,7 @@ class _SparseDiCoM(DiCoMObjective):
 def fit_networks(task: Task) -> Fitted:
     training = [kept for kept, _ in task.splits()]
     loc, scale = np.array([moments(task.y[rows]) for rows in training]).T[..., None]  # (folds, 1)
-    growth = max(len(task.y) / 300, 1) ** 0.35
+    growth = max(len(task.y) / 300, 0.2) ** 0.4
     steps = task.scaled(600 * growth)
     with seeded(task.seed, task.device):
         members = _Members(len(training), 2 * task.rows.standard.shape[1])

@@ -7,7 +7,7 @@ from scipy.optimize import nnls
 
 from probdicom import consensus
 
-_PRIOR_ROWS = 30  # the belief that views err independently counts as this many labels
+_PRIOR_ROWS = 15  # the belief that views err independently counts as this many labels
 
 
 def effective_scales(errors: np.ndarray) -> np.ndarray:
