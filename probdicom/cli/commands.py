@@ -14,7 +14,6 @@ import pandas as pd
 import probdicom
 from probdicom.files import atomic
 from probdicom.tables.reading import Reading, Recipe, added_names, read_labelled, read_like
-from probdicom.tables.source import progress
 from probdicom.tables.table import Table
 from probdicom.tables.text import counted, quoted
 from probdicom.tables.values import Conventions
@@ -23,8 +22,6 @@ from probdicom.tables.writing import check_writable, write_table
 if TYPE_CHECKING:
     from probdicom.report.assessment import Assessment
 
-_CHUNK_ROWS = 50_000
-
 
 def fill(arguments: Namespace) -> None:
     table, reading = _read_labelled(arguments)
@@ -32,15 +29,13 @@ def fill(arguments: Namespace) -> None:
     check_writable(table, arguments.out, names)
     model, assessment = _fit(arguments, table, reading)
 
-    blanks, held_out = np.flatnonzero(np.isnan(reading.labels)), assessment.held_out
-    values = np.empty((len(reading.labels), len(names)))
+    values, held_out = _predictions(model, reading.inputs, arguments.level), assessment.held_out
     values[held_out.rows] = np.column_stack([held_out.predicted, held_out.lower, held_out.upper])
-    values[blanks] = _predictions(model, reading.inputs, blanks, arguments.level)
     with ExitStack() as outputs:  # neither replaces an earlier file until both are written
         out = outputs.enter_context(atomic(arguments.out))
         _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), reading.mark))
         _report(arguments.report, outputs, model, table, reading, assessment)
-    _conclude(arguments, assessment, f"{arguments.out}, with predictions for {counted(len(blanks), 'blank')}")
+    _conclude(arguments, assessment, f"{arguments.out}, with predictions for {counted(assessment.blanks, 'blank')}")
 
 
 def fit(arguments: Namespace) -> None:
@@ -71,7 +66,7 @@ def predict(arguments: Namespace) -> None:
     _describe(table, reading)
     table.release()
 
-    values = _predictions(model, reading.inputs, np.arange(len(reading.inputs)), arguments.level)
+    values = _predictions(model, reading.inputs, arguments.level)
     with atomic(arguments.out) as out:
         _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), reading.mark))
     _print(
@@ -104,14 +99,10 @@ def _fit(arguments: Namespace, table: Table, reading: Reading) -> tuple[Any, "As
     return model, assess(model, reading, table.row_numbers, arguments.level)
 
 
-def _predictions(model: Any, inputs: pd.DataFrame, rows: np.ndarray, level: float) -> np.ndarray:
-    """The prediction and its bounds, (rows, 3)."""
-    values = np.empty((len(rows), 3))
-    for start in progress(range(0, len(rows), _CHUNK_ROWS), "Predicting", "part"):
-        part = slice(start, start + _CHUNK_ROWS)
-        chunk = inputs.iloc[rows[part]]
-        values[part] = np.column_stack([model.predict(chunk), model.predict_interval(chunk, level)])
-    return values
+def _predictions(model: Any, inputs: pd.DataFrame, level: float) -> np.ndarray:
+    """The prediction and its bounds, (rows, 3). It lies midway between them, which spares a second pass."""
+    bounds = model.predict_interval(inputs, level)
+    return np.column_stack([bounds.mean(1), bounds])
 
 
 def _rounded(values: np.ndarray, error: float) -> np.ndarray:

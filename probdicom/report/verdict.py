@@ -27,6 +27,7 @@ def verdict(assessment: Assessment) -> list[str]:
         lines.append(
             f"{unlike:,} of {counted(assessment.blanks, 'blank row')} {'is' if unlike == 1 else 'are'} unlike any "
             f"labelled row{cause}. Errors there may be larger than the intervals say."
+            + (" If that column should not matter, pass it to --ignore." if cause else "")
         )
     if len(assessment.suspects):
         first = assessment.row_numbers[held_out.rows[assessment.suspects[0]]]
