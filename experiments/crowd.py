@@ -22,12 +22,12 @@ from crowd_networks import NETWORKS
 
 QUICK = Protocol(
     crops=Crops(labelled=8, unlabelled=4, side=24, steps=100),
-    epochs=10,
-    search_share=0.4,
+    epochs=8,
+    search_share=3 / 8,
     learning_rate=6e-3,
     weight_decay=0.3,
     kappas_div=(0.1, 1.0),
-    kappas_csc=(0.01, 0.1, 1.0),
+    kappas_csc=(0.05, 0.5),
 )
 PAPER = Protocol(  # Appendix B
     crops=None,

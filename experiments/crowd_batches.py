@@ -1,5 +1,6 @@
 """Batches of labelled and unlabelled scenes, as random crops or whole."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
@@ -51,16 +52,20 @@ class SceneBatches:
         """Endless stacks of inputs and of flat density maps, from shuffled passes over the scenes."""
         passes = (scenes[index] for _ in count() for index in random.permutation(len(scenes)))
         while True:
-            drawn = list(islice(passes, size))
-            inputs, maps = zip(*(crop(drawn, self.crops.side, random) if self.crops else drawn), strict=True)
+            drawn = (crop(one, self.crops.side, random) if self.crops else one for one in islice(passes, size))
+            inputs, maps = zip(*drawn, strict=True)
             yield torch.stack(inputs).to(self.device), torch.stack(maps).flatten(1).to(self.device)
 
 
-def crop(examples: Sequence[Example], side: int, random: Generator) -> Iterator[Example]:
-    """A random window of each, `side` cells square, or smaller to fit all: padding would show borders no image has."""
-    window = np.min([example.density.shape for example in examples], 0).clip(max=side)
-    for inputs, density in examples:
-        start = random.integers(np.array(density.shape) - window + 1)
-        stride = len(inputs) // len(density)
-        cells, pixels = (tuple(map(slice, unit * start, unit * (start + window))) for unit in (1, stride))
-        yield Example(inputs[pixels], density[cells])
+def crop(example: Example, side: int, random: Generator) -> Example:
+    """A random window of `side` × `side` cells. A smaller image is tiled: padding would show a border that none has."""
+    inputs, density = example
+    if min(density.shape) < side:
+        repeats = [math.ceil(side / length) for length in density.shape]
+        inputs, density = inputs.tile(*repeats, 1), density.tile(repeats)
+    stride = len(inputs) // len(density)
+    top, left = (random.integers(length - side + 1) for length in density.shape)
+    return Example(
+        inputs[top * stride : (top + side) * stride, left * stride : (left + side) * stride],
+        density[top : top + side, left : left + side],
+    )
