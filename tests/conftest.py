@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pyro
 import pytest
 import torch
@@ -25,3 +26,24 @@ def table():
     y = truth + random.normal(0, 0.3, 300)
     y[80:] = np.nan
     return X, y, truth
+
+
+@pytest.fixture
+def frame():
+    """A column of each kind, labels for the first 100 of 200 rows, and the truth, which needs them all."""
+    random = np.random.default_rng(0)
+    words = ["good", "bad", "red", "blue", "old", "new", "big", "small"]
+    X = pd.DataFrame(
+        {
+            "number": random.normal(size=200),
+            "colour": random.choice(["red", "green", "blue"], 200),
+            "size": pd.Categorical(random.choice(["S", "M", "L"], 200), ["S", "M", "L"], ordered=True),
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(100, size=200), "D"),
+            "note": [" ".join(random.choice(words, 4)) for _ in range(200)],
+            "flag": random.random(200) < 0.5,
+        }
+    )
+    X.loc[::9, "number"] = np.nan
+    truth = X.number.fillna(3) + (X.colour == "red") + X["size"].cat.codes + X.note.str.contains("good") + X.flag
+    truth += 2 * np.sin(2 * np.pi * X.day.dt.day_of_week / 7)
+    return X, truth.where(truth.index < 100), truth

@@ -48,7 +48,7 @@ class Trees:
     def __call__(self, rows: Features) -> Reading:
         X = _inputs(rows, self.parts)
         starts = np.arange(len(X)) * X.shape[1]
-        total = np.full(len(X), self.offset)
+        total = np.full(len(X), self.offset, dtype=np.float64)
         for first in range(0, len(self.roots), _TREES_AT_ONCE):
             trees = slice(first, first + _TREES_AT_ONCE)
             node = self.roots[trees, None].repeat(len(X), axis=1)  # (trees, rows)

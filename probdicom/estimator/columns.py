@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import date
 from typing import Protocol
 
 import numpy as np
@@ -151,11 +152,15 @@ def _choose(values: pd.Series, labelled: int) -> list[Column]:
         return [Date.of(values)]
 
     names = _names(values)
-    if kind.startswith("mixed") and pd.to_numeric(values, errors="coerce").count() > values.count() / 2:
-        return [Number()]  # which names the stray text, where categories would hide it
-    columns: list[Column] = [Category(tuple(_commonest(names[:labelled]).index[:_MAX_LEVELS]))]
+    if kind.startswith("mixed"):  # a number or date column names its stray text, where categories would hide it
+        cells = values.dropna()
+        if cells.map(types.is_number).mean() > 0.5:
+            return [Number()]
+        if cells.map(lambda cell: isinstance(cell, date)).mean() > 0.5:
+            return [Date.of(values)]
     if names.nunique() == 2:
         return [Category(tuple(sorted(names.unique())[1:]))]
+    columns: list[Column] = [Category(tuple(_commonest(names[:labelled]).index[:_MAX_LEVELS]))]
     if names.nunique() > _MAX_LEVELS:
         counts = _commonest(names)
         columns.append(Lookup(tuple(counts.index), np.log(counts.to_numpy(float)), 0.0))

@@ -1,0 +1,73 @@
+"""The default estimator in `peers.py`, with the ablations that one fit yields."""
+
+import time
+from typing import Any
+
+import numpy as np
+from peers_methods import LEVEL, conformal_bound, rmse, scores
+
+from probdicom import DiCoMRegressor
+from probdicom.datasets import Split
+from probdicom.ensemble.committee import BUILT_IN
+from probdicom.ensemble.weighting import effective_scales, join
+from probdicom.estimator.ensemble import Ensemble
+
+ESTIMATOR = "probdicom"
+SHIFTED = "shifted"
+LABELLED_ONLY = "without unlabelled rows"
+
+
+class _Recording(DiCoMRegressor):
+    """Keeps the ensemble of the labelled rows alone, which is what a fit without the other rows would give."""
+
+    def _describe(self, chosen: Ensemble, alone: Ensemble) -> None:
+        super()._describe(chosen, alone)
+        self.alone = alone
+
+
+def run_estimator(method: str, data: Split, seed: int, device: str, effort: float) -> dict[str, Any]:
+    X, y = data.X_train, data.y_train
+    labelled = ~np.isnan(y)
+    if method == SHIFTED:
+        X = np.r_[X[labelled], shifted(X[~labelled], seed)]
+        y = y[: len(X)]
+    start = time.perf_counter()
+    model = _Recording(effort=effort, random_state=seed, device=device, verbose=False).fit(X, y)
+    seconds = time.perf_counter() - start
+    result = scores(
+        data.y_test, *model.predict(data.X_test, return_std=True), model.predict_interval(data.X_test, LEVEL)
+    )
+    held_out = model.held_out(None)
+    return result | {
+        "seconds": seconds,
+        "held_out_rmse": model.held_out_rmse_,
+        "constant_width": 2 * conformal_bound(held_out.observed - held_out.predicted),
+        "ablations": ablations(model, data),
+    }
+
+
+def shifted(X: np.ndarray, seed: int) -> np.ndarray:
+    """Another population, measured otherwise: the far quarter along a random direction, then offset and stretched."""
+    random = np.random.default_rng(seed)
+    deviations = X.std(0)
+    position = X / np.where(deviations > 0, deviations, 1) @ random.normal(size=X.shape[1])
+    X = X[position >= np.quantile(position, 0.75)]
+    return X + (X - X.mean(0)) * random.uniform(0, 1, X.shape[1]) + deviations * random.normal(size=X.shape[1])
+
+
+def ablations(model: Any, data: Split) -> dict[str, float]:
+    """Test RMSE without the unlabelled rows, under simpler weights, without each view and with each alone."""
+    (committee,) = model._model.committees
+    features = model._model.features(model._rows(data.X_test))
+    views = committee.loc + committee.scale * np.column_stack([view(features).loc for view in committee.views])
+    errors = committee.held_out_views - model.held_out(None).observed[:, None]
+    means = {
+        LABELLED_ONLY: model.alone(model._rows(data.X_test))[0][:, 0],
+        "equal weights": views.mean(1),
+        "weights that ignore correlation": join(views, np.sqrt(np.mean(errors**2, 0))),
+    }
+    for index, name in enumerate(BUILT_IN):
+        others = np.arange(len(BUILT_IN)) != index
+        means[f"without {name}"] = join(views[:, others], effective_scales(errors[:, others] / committee.scale))
+        means[f"only {name}"] = views[:, index]
+    return {name: rmse(data.y_test, mean) for name, mean in means.items()}

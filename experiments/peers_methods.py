@@ -1,0 +1,89 @@
+"""What people would use instead, each with its defaults and on the labelled rows alone."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.stats import norm
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from probdicom.datasets import Split
+
+LEVEL, CONFORMAL_FOLDS = 0.9, 5
+_MAX_LENGTH_SCALES = 100
+
+
+def extra_trees(inputs: int, seed: int) -> Any:
+    return ExtraTreesRegressor(300, random_state=seed)
+
+
+def catboost(inputs: int, seed: int) -> Any:
+    from catboost import CatBoostRegressor
+
+    return CatBoostRegressor(random_seed=seed, verbose=False, thread_count=1, allow_writing_files=False)
+
+
+def gaussian_process(inputs: int, seed: int) -> Any:
+    lengths = np.full(inputs if inputs <= _MAX_LENGTH_SCALES else 1, math.sqrt(inputs))
+    kernel = kernels.ConstantKernel() * kernels.Matern(lengths, (1e-2, 1e3), nu=2.5) + kernels.WhiteKernel(0.1)
+    return make_pipeline(StandardScaler(), GaussianProcessRegressor(kernel, normalize_y=True, random_state=seed))
+
+
+def realmlp(inputs: int, seed: int) -> Any:
+    from pytabkit import RealMLP_TD_Regressor
+
+    return RealMLP_TD_Regressor(random_state=seed, device="cpu", n_threads=1)
+
+
+PEERS: dict[str, Callable[[int, int], Any]] = {
+    "extra-trees": extra_trees,
+    "catboost": catboost,
+    "gp": gaussian_process,
+    "realmlp": realmlp,
+}
+
+
+def run_peer(name: str, data: Split, seed: int) -> dict[str, float]:
+    """Fit on all labels. The interval is conformal, from the residuals of five more fits that are not timed."""
+    labelled = ~np.isnan(data.y_train)
+    X, y = data.X_train[labelled], data.y_train[labelled]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        start = time.perf_counter()
+        model = PEERS[name](X.shape[1], seed).fit(X, y)
+        seconds = time.perf_counter() - start
+        residuals = np.concatenate(
+            [
+                y[held] - PEERS[name](X.shape[1], seed).fit(X[kept], y[kept]).predict(X[held])
+                for kept, held in KFold(CONFORMAL_FOLDS, shuffle=True, random_state=seed).split(X)
+            ]
+        )
+    mean = model.predict(data.X_test)
+    std = model.predict(data.X_test, return_std=True)[1] if name == "gp" else np.sqrt(np.mean(residuals**2))
+    half_width = conformal_bound(residuals)
+    return scores(data.y_test, mean, std, mean[:, None] + [-half_width, half_width]) | {"seconds": seconds}
+
+
+def conformal_bound(residuals: np.ndarray) -> float:
+    return float(np.sort(np.abs(residuals))[math.ceil(LEVEL * (len(residuals) + 1)) - 1])
+
+
+def scores(y: np.ndarray, mean: np.ndarray, std: np.ndarray, interval: np.ndarray) -> dict[str, float]:
+    lower, upper = interval.T
+    return {
+        "rmse": rmse(y, mean),
+        "log_density": float(norm.logpdf(y, mean, std).mean()),
+        "coverage": float(np.mean((lower <= y) & (y <= upper))),
+        "width": float(np.mean(upper - lower)),
+    }
+
+
+def rmse(y: np.ndarray, mean: np.ndarray) -> float:
+    return float(np.sqrt(np.mean((y - mean) ** 2)))

@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from probdicom import DiCoMRegressor
+from probdicom.estimator.columns import Encoder
+
+
+def test_every_kind_of_column_is_read_and_matched_by_name(frame):
+    X, y, truth = frame
+    model = DiCoMRegressor(effort=0.2, random_state=0, device="cpu", verbose=False).fit(X, y.astype("Float64"))
+    assert model.score(X[100:], truth[100:]) > 0.98  # each column explains 4 % or more
+    np.testing.assert_array_equal(model.predict(X.iloc[:, ::-1].assign(extra="x")), model.predict(X))
+    assert np.isfinite(model.predict(X[:1].assign(colour="new", size=None, day=None, note=None, flag=None))).all()
+    with pytest.raises(ValueError, match=r"lacks columns.*'colour'"):
+        model.predict(X.drop(columns="colour"))
+
+
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda X: X.convert_dtypes(),
+        lambda X: X.astype({"colour": "category", "flag": int, "number": object}),
+        lambda X: X.assign(day=X.day.dt.date, colour=X.colour + " "),
+        lambda X: X.assign(day=X.day.dt.tz_localize("Asia/Tokyo")),
+        lambda X: X.set_index(X.colour.rename("key")),
+    ],
+)
+def test_other_types_for_the_same_values_encode_alike(frame, retype):
+    X, other = frame[0], retype(frame[0])
+    np.testing.assert_allclose(Encoder.of(other, 100)(other), Encoder.of(X, 100)(X))
+
+
+def test_identifiers_and_empty_columns_add_nothing(frame):
+    X = frame[0]
+    more = X.assign(id=[f"id{row}" for row in range(200)], empty=np.nan, none=None, same="a")
+    np.testing.assert_array_equal(Encoder.of(more, 100)(more), Encoder.of(X, 100)(X))
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("number", "<0.5", "'<0.5' in row 4"),
+        ("number", np.inf, "infinity, in row 4"),
+        ("day", "1/2/2020", "not a date"),
+    ],
+)
+def test_a_bad_cell_is_named(frame, column, value, message):
+    X = frame[0]
+    spoilt = X.astype({column: object})
+    spoilt.loc[4, column] = value
+    with pytest.raises(ValueError, match=f"'{column}'.*{message}"):
+        Encoder.of(X, 100)(spoilt)
+    with pytest.raises(ValueError, match=f"'{column}'.*{message}"):
+        Encoder.of(spoilt, 100)
+
+
+def test_pandas_blanks_in_an_object_column_are_no_labels(table):
+    X, y, _ = table
+    model = DiCoMRegressor(effort=0.02, verbose=False).fit(X, pd.Series([*y[:80], *[pd.NA, None] * 110], dtype=object))
+    assert model.held_out().rows.tolist() == list(range(80))

@@ -1,0 +1,161 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pyro
+import pytest
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import PoissonRegressor
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch import nn
+
+from probdicom import DiCoMRegressor
+from probdicom.estimator import ensemble
+
+
+def quick(**settings):
+    return DiCoMRegressor(**dict(effort=0.05, random_state=0, device="cpu", verbose=False) | settings)
+
+
+def rmse(a, b):
+    return np.sqrt(np.mean((a - b) ** 2))
+
+
+def test_it_learns_and_knows_its_error(table):
+    X, y, truth = table
+    model = quick(effort=0.3).fit(X, y)
+    new = truth[80:] + np.random.default_rng(1).normal(0, 0.3, 220)
+    assert rmse(model.predict(X[80:]), truth[80:]) < 0.15
+    assert 0.25 < model.held_out_rmse_ < 0.4  # the noise is 0.3
+    lower, upper = model.predict_interval(X[80:], 0.8).T
+    assert 0.7 < np.mean((lower < new) & (new < upper)) < 0.92
+
+    held_out = model.held_out()
+    np.testing.assert_array_equal(held_out.observed, y[held_out.rows])
+    assert rmse(held_out.observed, held_out.predicted) == pytest.approx(model.held_out_rmse_)
+    assert model.views_["weight"].sum() == pytest.approx(1)
+    assert "Gaussian" in model.views_["view"][model.views_["held_out_rmse"].argmin()]  # the truth is linear
+
+    alone = quick(effort=0.3).fit(X[:80], y[:80])
+    assert alone.unlabelled_gain_ == 0
+    assert model.unlabelled_gain_ == pytest.approx(1 - model.held_out_rmse_ / alone.held_out_rmse_)
+
+
+def test_unlabelled_rows_that_do_harm_are_left_unused(table):
+    X, y, _ = table
+    X = np.r_[X[:80], 1e12 + 1e11 * X[80:]]
+    model = quick().fit(X, y)
+    assert model.unlabelled_gain_ == 0
+    np.testing.assert_array_equal(model.predict(X[:80]), quick().fit(X[:80], y[:80]).predict(X[:80]))
+
+
+def test_unlabelled_text_teaches_words_that_no_labelled_row_has():
+    random = np.random.default_rng(0)
+    topic = random.integers(2, size=1500)
+    text = pd.DataFrame({"note": [" ".join(f"w{t}x{word}" for word in random.integers(400, size=6)) for t in topic]})
+    model = quick().fit(text, np.where(np.arange(1500) < 40, topic, np.nan))
+    assert model.unlabelled_gain_ > 0.3
+    assert model.score(text, topic) > 0.7
+
+
+def test_groups_keep_the_held_out_error_honest():
+    random = np.random.default_rng(0)
+    subject = np.repeat(np.arange(15), 6)
+    X, y = random.normal(size=(15, 4))[subject], random.normal(size=15)[subject]  # nothing carries to a new subject
+    assert quick().fit(X, y).held_out_rmse_ < 0.3 * y.std()
+    assert quick().fit(X, y, groups=subject).held_out_rmse_ > 0.9 * y.std()
+    with pytest.raises(ValueError, match="needs 3"):
+        quick().fit(X, y, groups=subject % 2)
+
+
+class Knowing(BaseEstimator):
+    def fit(self, X, y):
+        self.slope_ = np.polyfit(np.sin(20 * X[:, 0]), y, 1)
+        return self
+
+    def predict(self, X):
+        return np.polyval(self.slope_, np.sin(20 * X[:, 0]))
+
+
+def test_an_added_regressor_is_trusted_as_it_deserves_and_sees_the_users_units(table):
+    X = StandardScaler().fit_transform(table[0][:80])
+    added = [PoissonRegressor(), Knowing()]  # the first refuses negative labels
+    model = quick(views=added).fit(X, 5 + np.sin(20 * X[:, 0]))
+    assert model.views_["view"][-1] == "Knowing"
+    assert model.views_["weight"][-1] > 0.99
+    assert not hasattr(added[1], "slope_")
+
+
+def test_several_targets_in_any_units(table):
+    X, y, _ = table
+    plain = quick().fit(X, y).predict_interval(X)
+    model = quick().fit(X * [1e-160, 1, 1e160] + [0, 1e6, 0], np.c_[1e-170 * y, 1e170 * y])
+    interval = model.predict_interval(X * [1e-160, 1, 1e160] + [0, 1e6, 0])
+    np.testing.assert_allclose(interval / [[1e-170], [1e170]], np.stack([plain, plain], 1), atol=0.02)
+    assert model.views_["weight"].shape == (6, 2)
+
+
+@pytest.mark.parametrize("case", ["constant label", "constant inputs", "five labels", "repeated rows"])
+def test_degenerate_tables(table, case):
+    X, y, _ = table
+    X, y, expected, tolerance = {
+        "constant label": (X, 0 * y + 0.1, 0.1, 1e-9),
+        "constant inputs": (0 * X, y, np.nanmean(y), 0.3),
+        "five labels": (X[75:], y[75:], np.nanmean(y[75:]), 10),
+        "repeated rows": (X[:3].repeat(20, 0), y[:3].repeat(20), y[:3].repeat(20), 0.05),
+    }[case]
+    mean, std = quick().fit(X, y).predict(X, return_std=True)
+    np.testing.assert_allclose(mean, expected, atol=tolerance)
+    assert (std > 0).all()
+
+
+def test_pipeline_cross_validation_and_pickle(table):
+    X, y, _ = table
+    pipeline = make_pipeline(StandardScaler(), quick())
+    assert cross_val_score(pipeline, X, y, cv=KFold(2, shuffle=True, random_state=0)).min() > 0.9
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(pipeline.fit(X, y))).predict(X), pipeline.predict(X))
+
+
+def test_more_rows_than_a_process_or_a_sample_holds(table, monkeypatch):
+    monkeypatch.setattr("probdicom.ensemble.gaussian_process.MAX_TUNING_ROWS", 20)
+    monkeypatch.setattr("probdicom.ensemble.gaussian_process.MAX_ROWS", 30)
+    monkeypatch.setattr(ensemble, "MAX_UNLABELLED", 50)
+    monkeypatch.setattr(ensemble, "_CHUNK_ROWS", 7)
+    X, y, truth = table
+    assert quick().fit(X, y).score(X, truth) > 0.95
+
+
+def test_global_state_is_left_alone_and_does_not_matter(table):
+    X, y, _ = table
+    expected = quick().fit(X, y).predict(X)
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+    quick(random_state=None).fit(X, y)
+    assert torch.equal(before[0], torch.get_rng_state())
+    np.testing.assert_array_equal(before[1], np.random.get_state()[1])  # noqa: NPY002
+    assert not list(pyro.get_param_store())
+    with torch.device("meta"), torch.no_grad():
+        np.testing.assert_array_equal(quick().fit(X, y).predict(X), expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"kappa_div": 0.5}, "kappa_div is a setting of the paper's methods"),
+        ({"method": "dicom-n-2"}, "effort is a setting of method='auto'"),
+        ({"effort": 0}, "effort must be"),
+        ({"views": [nn.Linear(3, 1)]}, "name a method"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_named(table, settings, message):
+    with pytest.raises(ValueError, match=message):
+        quick(**settings).fit(*table[:2])
+
+
+@pytest.mark.cuda
+def test_a_fit_on_cuda_is_as_good_as_the_cpus(table):
+    X, y, _ = table
+    on_cpu, on_cuda = (quick(effort=0.3, device=device).fit(X, y).predict(X) for device in ("cpu", "cuda"))
+    assert rmse(on_cpu, on_cuda) < 0.1

@@ -1,0 +1,113 @@
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+from torch import nn
+
+import probdicom
+from probdicom import DiCoMRegressor
+from probdicom.consensus import Asymmetric, HeavyTailed, Heteroscedastic
+
+KEPT = Path(__file__).with_name("saved")
+PAPER = dict(kappa_div=0.5, kappa_csc=[0.1], max_epochs=2, random_state=0, device="cpu", verbose=False)
+
+
+@pytest.fixture
+def saved(table, tmp_path):
+    DiCoMRegressor("dicom-n-2", **PAPER).fit(*table[:2]).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_loaded_model_predicts_the_same_in_a_fresh_process(frame, table, tmp_path, monkeypatch):
+    monkeypatch.setattr("probdicom.objectives.scales._EPOCHS", 1)
+    cases = [(DiCoMRegressor(effort=0.05, verbose=False), *frame[:2])] + [
+        (DiCoMRegressor(method, prior=prior, **PAPER), *table[:2])
+        for method, prior in [
+            ("supervised", None),
+            ("dicom-b-3", HeavyTailed()),
+            ("bayes-n-2", Asymmetric()),
+            ("bayes-b-2", Heteroscedastic()),
+        ]
+    ]
+    for index, (model, X, y) in enumerate(cases):
+        model.fit(X, y).save(tmp_path / str(index), notes={"case": index})
+        loaded = probdicom.load(tmp_path / str(index))
+        assert (loaded.notes_, loaded.held_out_rmse_, loaded.prior) == (
+            {"case": index},
+            model.held_out_rmse_,
+            model.prior,
+        )
+    (tmp_path / "expected").write_bytes(pickle.dumps([(X, model.predict_interval(X, 0.8)) for model, X, _ in cases]))
+    program = """
+import pickle, probdicom
+for index, (X, expected) in enumerate(pickle.load(open("expected", "rb"))):
+    assert (probdicom.load(str(index)).predict_interval(X, 0.8) == expected).all(), index
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("name", ["auto", "dicom-b-2", "bayes-b-1"])
+def test_models_of_version_1_still_open(name):
+    """These files stay as they are for good. Each holds, as its notes, some rows and what it then predicted."""
+    model = probdicom.load(KEPT / f"{name}.v1.model")
+    X = pd.DataFrame(model.notes_["rows"])
+    np.testing.assert_allclose(model.predict_interval(X, 0.5), model.notes_["intervals"], rtol=1e-4, atol=1e-4)
+
+
+def rewrite(path, change):
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    header = json.loads(arrays["header"].tobytes())
+    change(header, arrays)
+    with path.open("wb") as file:
+        np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+
+
+def test_a_damaged_foreign_or_newer_file_is_named(saved):
+    whole = saved.read_bytes()
+    middle = len(whole) // 2
+    for content in b"", whole[:middle], whole[:middle] + bytes(9) + whole[middle + 9 :], pickle.dumps(Ridge()):
+        saved.write_bytes(content)
+        with pytest.raises(ValueError, match="not a probdicom model, or it is truncated or damaged"):
+            probdicom.load(saved)
+    saved.write_bytes(whole)
+    rewrite(saved, lambda header, _: header.update(version=99))
+    with pytest.raises(ValueError, match="version 99, from a newer probdicom"):
+        probdicom.load(saved)
+
+
+def test_loading_unpickles_nothing(saved, tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "touched",)
+
+    rewrite(saved, lambda _, arrays: arrays.update({"0": np.array([Touch()])}))
+    with pytest.raises(ValueError, match="damaged"):
+        probdicom.load(saved)
+    assert not (tmp_path / "touched").exists()
+
+
+def test_a_refused_or_interrupted_save_leaves_the_earlier_file_whole(table, saved, monkeypatch):
+    whole = saved.read_bytes()
+    for model, name in [
+        (DiCoMRegressor(views=[Ridge()], effort=0.02, verbose=False), "Ridge"),
+        (DiCoMRegressor("bayes-n-1", views=[nn.Linear(3, 1)], **PAPER), "Linear"),
+    ]:
+        with pytest.raises(ValueError, match=f"your own {name}"):
+            model.fit(*table[:2]).save(saved)
+
+    def interrupt(file, **_):
+        file.write(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(np, "savez_compressed", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        probdicom.load(saved).save(saved)
+    assert saved.read_bytes() == whole
+    assert list(saved.parent.iterdir()) == [saved]
