@@ -22,8 +22,8 @@ from crowd_networks import NETWORKS
 
 QUICK = Protocol(
     crops=Crops(labelled=8, unlabelled=4, side=24, steps=100),
-    epochs=8,
-    search_share=3 / 8,
+    epochs=6,
+    search_share=1 / 3,
     learning_rate=6e-3,
     weight_decay=0.3,
     kappas_div=(0.1, 1.0),
