@@ -35,7 +35,10 @@ def fill(arguments: Namespace) -> None:
         out = outputs.enter_context(atomic(arguments.out))
         _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), reading.mark))
         _report(arguments.report, outputs, model, table, reading, assessment)
-    _conclude(arguments, assessment, f"{arguments.out}, with predictions for {counted(assessment.blanks, 'blank')}")
+    filled = (
+        counted(assessment.blanks, "blank") if assessment.blanks else "its labels alone, as the target has no blank"
+    )
+    _conclude(arguments, assessment, f"{arguments.out}, with predictions for {filled}")
 
 
 def fit(arguments: Namespace) -> None:

@@ -24,6 +24,7 @@ class Assessment:
     errors: dict[str, np.ndarray]  # of "model", "linear" and "mean", per label
     beats_mean: bool  # by more than chance would
     linear_wins: bool  # likewise
+    too_narrow: bool  # the intervals miss more labels than chance would explain
     rows_in_sequence: bool  # neighbouring labels are alike, and were held out apart
     suspects: np.ndarray  # positions in `held_out`, the worst first
     unlike: Unlike
@@ -50,6 +51,7 @@ def assess(model: Any, reading: Reading, row_numbers: np.ndarray, level: float) 
         errors=errors,
         beats_mean=clearly_lower(errors["model"], errors["mean"], groups),
         linear_wins=clearly_lower(errors["linear"], errors["model"], groups),
+        too_narrow=bool(stats.binom.cdf(covered(held_out).sum(), len(observed), level) < 0.01),
         rows_in_sequence=reading.groups is None and _in_sequence(reading.labels[np.isfinite(reading.labels)]),
         suspects=find_suspects(errors["model"], held_out.std),
         unlike=find_unlike(model, reading.inputs, held_out.rows, blanks),

@@ -20,6 +20,8 @@ def verdict(assessment: Assessment) -> list[str]:
         f"The {assessment.level * 100:g} % intervals hold {percent(covered(held_out).mean())} of those labels, "
         f"and are {number(np.mean(held_out.upper - held_out.lower))} wide on average.",
     ]
+    if assessment.too_narrow:
+        lines.append("That is too few: errors differ from fold to fold, so the intervals may fail on new rows too.")
     if assessment.linear_wins and assessment.rmse("linear") < (1 - _LEAST_GAIN) * assessment.rmse("model"):
         lines.append("A linear model does better here.")
     if unlike:

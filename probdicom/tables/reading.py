@@ -15,7 +15,7 @@ from probdicom.tables.table import Table
 from probdicom.tables.text import counted, fold, quoted
 from probdicom.tables.values import Column, Conventions, Parser
 
-MIN_LABELS = 5
+MIN_LABELS, MIN_GROUPS = 5, 3  # the estimator's, checked here before it is imported
 TIME_BLOCKS = 5
 _KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
 
@@ -79,11 +79,15 @@ def read_labelled(
     labelled = np.isfinite(reading.labels)
 
     if group_index is not None:
-        reading.groups = _groups(parser, group_index, labelled)
+        reading.groups = _groups(parser, group_index)
         reading.held_out_by = f"by {table.names[group_index]!r}"
     if time_index is not None:
         reading.groups = _time_blocks(parser, time_index, labelled)
         reading.held_out_by = f"in blocks of {table.names[time_index]!r}"
+    if reading.groups is not None and (count := len(np.unique(reading.groups[labelled]))) < MIN_GROUPS:
+        raise ValueError(
+            f"{group or time!r} puts the labels in {counted(count, 'group')}; holding out needs {MIN_GROUPS}."
+        )
 
     set_aside = {index: "earlier predictions" for index, name in enumerate(table.names) if name in added_names(target)}
     set_aside |= {index: "no name" for index, name in enumerate(table.names) if not name}
@@ -169,12 +173,10 @@ def _labels(parser: Parser, index: int) -> tuple[np.ndarray, str]:
     return column.values, summary + (f" (counting {quoted(codes)})" if codes else "")
 
 
-def _groups(parser: Parser, index: int, labelled: np.ndarray) -> np.ndarray:
+def _groups(parser: Parser, index: int) -> np.ndarray:
     """Numbered by first appearance. A row with no group is one of its own."""
     groups, names = pd.factorize(parser.read(index, "category").values)
     groups[groups < 0] = len(names) + np.arange((groups < 0).sum())
-    if len(np.unique(groups[labelled])) < 2:
-        raise ValueError(f"Every label is in one group of {parser.table.names[index]!r}, so none can be held out.")
     return groups
 
 

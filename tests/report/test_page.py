@@ -31,10 +31,10 @@ class Page(HTMLParser):
             self._texts.append(text.strip())
 
 
-def report(table, target, folder):
+def report(table, target, folder, *options):
     table.to_csv(folder / "table.csv", index=False)
     files = [folder / "table.csv", "--out", folder / "filled.csv", "--report", folder / "report.html"]
-    assert main(["fill", *map(str, files), "--target", target, "--effort", "0.1"]) == 0
+    assert main(["fill", *map(str, files), "--target", target, "--effort", "0.1", *options]) == 0
     return Page((folder / "report.html").read_text(encoding="utf-8")), pd.read_csv(folder / "filled.csv")
 
 
@@ -84,6 +84,16 @@ def test_the_first_line_says_when_there_is_nothing_to_learn(tmp_path, capsys):
     page, _ = report(table, "y", tmp_path)
     assert "no better than the mean" in next(iter(page.sections))
     assert "no better than the mean" in capsys.readouterr().out.splitlines()[0]
+
+
+def test_the_verdict_says_when_held_out_groups_escape_their_intervals(tmp_path):
+    random, farm = np.random.default_rng(0), np.arange(90) // 30
+    table = pd.DataFrame({"x": random.normal(size=90), "farm": farm})
+    table["y"] = table["x"] + random.normal(size=90) * np.where(farm == 0, 10, 0.1)
+    page, _ = report(table, "y", tmp_path, "--group", "farm")
+    lines = next(iter(page.sections.values()))
+    assert "by 'farm'" in lines[0]
+    assert lines[2].startswith("That is too few")
 
 
 def test_a_gain_in_one_group_alone_is_not_clear():

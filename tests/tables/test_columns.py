@@ -136,7 +136,7 @@ def test_a_missing_code_matches_by_value_and_is_suspected_when_not_given(read_co
         ([1, 2] * 3, dict(ignore=["x", "z"]), "No column is left .*as asked"),
         ([1, 2] * 3, dict(ignore=["w"]), "no column 'w'"),
         ([1, 2] * 3, dict(group="y"), "'y' is the target"),
-        (["a"] * 6, dict(group="x"), "one group"),
+        (["a", "b"] * 3, dict(group="x"), "'x' puts the labels in 2 groups"),
         (["a", "b"] * 3, dict(time="x"), "--time needs dates or numbers"),
     ],
 )

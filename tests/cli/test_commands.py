@@ -1,0 +1,170 @@
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import probdicom
+from probdicom.cli import commands
+from probdicom.cli.main import main
+
+ADDED = ["mass_predicted", "mass_lower", "mass_upper"]
+FILL = "fill table.csv --target mass --effort 0.1"
+
+
+def run(command):
+    return main(shlex.split(command))
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """A folder with a table, the table filled, and its model; and the true masses."""
+    folder, random = tmp_path_factory.mktemp("made"), np.random.default_rng(0)
+    table = pd.DataFrame({"length": random.normal(size=160).round(3), "kind": random.choice(["elm", "oak"], 160)})
+    table["day"] = np.datetime64("2024-01-01") + np.arange(160)
+    truth = 3 * table["length"] + 4 * (table["kind"] == "oak") + random.normal(0, 0.3, 160)
+    table["mass"] = truth.round(2).where(table.index % 2 == 0)
+    table.to_csv(folder / "table.csv", index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert run(f"{FILL} --out filled.csv") == 0
+        assert run("fit table.csv --target mass --effort 0.1 --out saved.model") == 0
+    return folder, truth
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy(made, tmp_path, monkeypatch, capsys):
+    for path in made[0].iterdir():
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    monkeypatch.chdir(tmp_path)
+    capsys.readouterr()
+
+
+def contents():
+    return {path.name: path.read_bytes() for path in Path().iterdir()}
+
+
+def test_fill_recovers_the_blanks_and_keeps_the_table(made):
+    before, after = (Path(name).read_text().splitlines() for name in ("table.csv", "filled.csv"))
+    assert [line.rsplit(",", 3)[0] for line in after] == before
+    predicted, lower, upper = (pd.read_csv("filled.csv")[name][1::2] for name in ADDED)
+    truth = made[1][1::2]
+    assert np.sqrt(np.mean((predicted - truth) ** 2)) < 0.25 * truth.std()
+    assert truth.between(lower, upper).mean() > 0.75
+    assert (upper - lower).mean() < truth.std()
+
+
+def test_labels_get_held_out_predictions_and_blanks_the_model_s():
+    filled, model = pd.read_csv("filled.csv", parse_dates=["day"]), probdicom.load("saved.model")
+    expected = np.column_stack([model.predict(filled[1::2]), model.predict_interval(filled[1::2])])
+    np.testing.assert_allclose(filled.loc[1::2, ADDED], expected, atol=1e-3)
+    held_out = model.held_out(0.9)
+    expected = np.column_stack([held_out.predicted, held_out.lower, held_out.upper])
+    np.testing.assert_allclose(filled.loc[::2, ADDED], expected, rtol=1e-5)
+
+    pd.read_csv("table.csv").drop(columns="mass").iloc[:, ::-1].to_excel("new.xlsx", index=False)
+    assert run("predict saved.model new.xlsx --out new.parquet") == 0
+    np.testing.assert_allclose(pd.read_parquet("new.parquet").loc[1::2, ADDED], filled.loc[1::2, ADDED], atol=1e-3)
+
+
+def test_the_table_saved_another_way_gives_the_same_predictions(capsys):
+    table = pd.read_csv("table.csv", parse_dates=["day"]).iloc[:, ::-1]
+    saved = table.to_csv(sep=";", decimal=",", na_rep="-200", date_format="%d/%m/%Y")
+    Path("table.csv").write_text(f"Our trees\n\n{saved}", encoding="utf-16")
+    assert run(f"{FILL} --missing -200 --out other.csv") == 0
+    other = pd.read_csv("other.csv", sep=";", decimal=",", skiprows=2, encoding="utf-16")
+    pd.testing.assert_frame_equal(other[ADDED], pd.read_csv("filled.csv")[ADDED], check_exact=True)
+    printed = capsys.readouterr()
+    assert "dates: 'day'" in printed.err
+    assert printed.out.startswith("The model predicts 'mass' with")
+
+
+def test_time_keeps_each_stretch_in_one_fold():
+    assert run("fit table.csv --target mass --effort 0.1 --time day --out timed.model") == 0
+    assert np.count_nonzero(np.diff(probdicom.load("timed.model").held_out(None).fold)) <= 4
+    assert np.count_nonzero(np.diff(probdicom.load("saved.model").held_out(None).fold)) > 20
+
+
+def test_a_higher_level_widens_the_intervals():
+    for level in (0.5, 0.95):
+        assert run(f"predict saved.model table.csv --level {level} --out {level}.csv") == 0
+    narrow, wide = (pd.read_csv(name).eval("mass_upper - mass_lower") for name in ("0.5.csv", "0.95.csv"))
+    assert (wide > narrow).all()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fill table.csv --target mas --out filled.csv", "Did you mean 'mass'"),
+        ("fill absent.csv --target mass --out filled.csv", "no file absent.csv"),
+        ("fill empty.csv --target mass --out filled.csv", "is empty"),
+        ("fill table.csv --target kind --out filled.csv", "must hold numbers, but has '(elm|oak)' in row 2"),
+        ("fill filled.csv --target mass --out again.csv", "already has 'mass_predicted'"),
+        (f"{FILL} --out table.csv", "would replace an input"),
+        (f"{FILL} --out filled.csv --report filled.csv", "the same file"),
+        (f"{FILL} --out filled.csv --report absent/report.html", "no folder absent"),
+        (f"{FILL} --out .", "not a file"),
+        (f"{FILL} --out filled.csv --level 0.999", "80 labels.*--level"),
+        (f"{FILL} --out filled.csv --device abacus", "device must be"),
+        ("predict saved.model narrow.csv --out filled.csv", "no column 'length'"),
+        ("predict absent.model table.csv --out filled.csv", "no model file"),
+        ("predict cut.model table.csv --out filled.csv", "cut.model"),
+        ("predict bare.model table.csv --out filled.csv", "does not say how to read a table"),
+    ],
+)
+def test_a_failure_is_one_line_and_changes_no_file(command, message, capsys):
+    Path("empty.csv").touch()
+    Path("narrow.csv").write_text("kind,day\noak,2024-01-01\n")
+    Path("cut.model").write_bytes(Path("saved.model").read_bytes()[:-100])
+    if "bare" in command:
+        probdicom.load("saved.model").save("bare.model", notes={})
+    before = contents()
+    assert run(command) == 1
+    assert re.match(f"probdicom: error: .*{message}", capsys.readouterr().err.splitlines()[-1])
+    assert contents() == before
+
+
+def test_a_bad_option_is_one_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(f"{FILL} --out filled.csv --level 90")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "between 0 and 1" in line
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_while_writing_leaves_every_file_whole(stop, monkeypatch):
+    def half_written(table, out, *_):
+        out.write_text("half")
+        signal.raise_signal(stop)
+
+    monkeypatch.setattr(commands, "write_table", half_written)
+    before, earlier = contents(), signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
+    try:
+        assert run("predict saved.model table.csv --out filled.csv") == 130
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert contents() == before
+
+
+def test_help_imports_no_large_library():
+    program = "from probdicom.cli.main import main; main(['fill', '--help'])"
+    result = subprocess.run([sys.executable, "-X", "importtime", "-c", program], capture_output=True, text=True)
+    assert "--target COLUMN" in result.stdout
+    assert not re.search(r"\| +(numpy|pandas|torch)$", result.stderr, re.MULTILINE)
+
+
+def test_the_guide_s_commands_run():
+    guide = (Path(__file__).parents[2] / "docs" / "tables.md").read_text(encoding="utf-8")
+    for line in "".join(re.findall(r"^```sh\n(.*?)^```", guide, re.DOTALL | re.MULTILINE)).splitlines():
+        program, *arguments = shlex.split(line)
+        if program == "python":
+            exec(arguments[1], {})
+        else:
+            assert main(arguments + ([] if arguments[0] == "predict" else ["--effort", "0.1"])) == 0
+    assert pd.read_csv("filled.csv")["progression_predicted"].notna().sum() == 442
+    assert Path("report.html").stat().st_size > 10_000
