@@ -51,7 +51,7 @@ def data(tmp_path, monkeypatch):
         (folder / annotations).mkdir()
         for index in range(1, scenes + 1):
             height, width = random.integers(25, 50, 2)
-            heads = random.uniform(0, (width, height), (random.integers(2, 30), 2))
+            heads = random.uniform(0, (width, height), (2 + 11 * index % 31, 2))
             y, x = np.mgrid[:height, :width, :1][:2]
             dots = np.exp(-((x - heads[:, 0]) ** 2 + (y - heads[:, 1]) ** 2) / 3).sum(-1)
             image = Image.fromarray((120 * dots).clip(0, 255).astype(np.uint8)).convert("RGB" if index % 3 else "L")
@@ -116,12 +116,11 @@ def test_cached_scenes_line_up_with_their_heads_and_follow_a_changed_annotation(
 @pytest.mark.parametrize("stride", [1, 8])
 @pytest.mark.parametrize("side", [3, 6, 12])
 def test_a_crop_keeps_inputs_and_density_together(stride, side):
-    block = torch.ones(stride, stride)
-    examples = [Example(density.kron(block)[..., None], density) for density in (torch.rand(5, 11), torch.rand(8, 9))]
-    first, second = crop(examples, side, np.random.default_rng(0))
-    for inputs, density in (first, second):
-        assert density.shape == (min(side, 5), min(side, 9))
-        assert torch.equal(inputs[..., 0], density.contiguous().kron(block))
+    block, whole = torch.ones(stride, stride), torch.rand(5, 9)
+    inputs, density = crop(Example(whole.kron(block)[..., None], whole), side, np.random.default_rng(0))
+    assert density.shape == (side, side)
+    assert len(density.unique()) == min(side, 5) * min(side, 9)
+    assert torch.equal(inputs[..., 0], density.contiguous().kron(block))
 
 
 def test_unlabelled_scenes_change_no_labelled_batch():
@@ -199,12 +198,17 @@ def test_a_study_writes_its_files_resumes_and_counts_photographs(arguments, data
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_the_light_network_fits_its_scenes_counts(arguments, monkeypatch, device):
-    monkeypatch.setitem(crowd.PROTOCOLS, ("quick", "light"), TINY._replace(crops=Crops(2, 1, 6, 60), kappas_csc=(0.1,)))
+def test_the_light_network_learns_to_count_new_scenes(arguments, tmp_path, device):
+    def scene(level):  # features that show the crowd through noise, as a random front end's would not
+        density = level * torch.rand(*torch.randint(14, 24, (2,)))
+        return Example(density[..., None] + 0.3 * torch.randn(*density.shape, 256), density)
+
+    labelled, unlabelled, test = ([scene(level) for level in torch.linspace(0.1, 1.5, 5)] for _ in range(3))
     task = task_of([*arguments, "--network", "light", "--device", device])
-    counts = np.array([float(crowd_cache.load(path).density.sum()) for path in task.train])
-    result = crowd_cell.run(task._replace(test=task.train), "dicom-b-4", 8, 0)  # random features do not generalise
-    assert result["mae"] < 0.5 * abs(counts - np.median(counts)).mean()
+    task = task._replace(protocol=TINY._replace(crops=Crops(2, 1, 12, 60)))
+    network = crowd_cell.fit(task, 4, (0.5, 0.05), labelled, unlabelled, 1, 0, Checkpoint(tmp_path / "run.pt"))
+    counts = np.array([float(density.sum()) for _, density in test])
+    assert abs(crowd_cell.errors(network, test)).mean() < 0.2 * abs(counts - np.median(counts)).mean()
 
 
 def test_an_interrupted_cell_ends_as_an_uninterrupted_one(arguments, monkeypatch):
