@@ -34,9 +34,8 @@ def run_estimator(method: str, data: Split, seed: int, device: str, effort: floa
     start = time.perf_counter()
     model = _Recording(effort=effort, random_state=seed, device=device, verbose=False).fit(X, y)
     seconds = time.perf_counter() - start
-    result = scores(
-        data.y_test, *model.predict(data.X_test, return_std=True), model.predict_interval(data.X_test, LEVEL)
-    )
+    mean, std = model.predict(data.X_test, return_std=True)
+    result = scores(data.y_test, mean, std, model.predict_interval(data.X_test, LEVEL))
     held_out = model.held_out(None)
     return result | {
         "seconds": seconds,
@@ -57,12 +56,11 @@ def shifted(X: np.ndarray, seed: int) -> np.ndarray:
 
 def ablations(model: Any, data: Split) -> dict[str, float]:
     """Test RMSE without the unlabelled rows, under simpler weights, without each view and with each alone."""
-    (committee,) = model._model.committees
-    features = model._model.features(model._rows(data.X_test))
-    views = committee.loc + committee.scale * np.column_stack([view(features).loc for view in committee.views])
+    (committee,), table = model._model.committees, model._rows(data.X_test)
+    views, alone = _readings(model._model, table), _readings(model.alone, table)
     errors = committee.held_out_views - model.held_out(None).observed[:, None]
     means = {
-        LABELLED_ONLY: model.alone(model._rows(data.X_test))[0][:, 0],
+        LABELLED_ONLY: join(alone, model.alone.committees[0].scales),
         "equal weights": views.mean(1),
         "weights that ignore correlation": join(views, np.sqrt(np.mean(errors**2, 0))),
     }
@@ -70,4 +68,10 @@ def ablations(model: Any, data: Split) -> dict[str, float]:
         others = np.arange(len(BUILT_IN)) != index
         means[f"without {name}"] = join(views[:, others], effective_scales(errors[:, others] / committee.scale))
         means[f"only {name}"] = views[:, index]
+        means[f"only {name}, {LABELLED_ONLY}"] = alone[:, index]
     return {name: rmse(data.y_test, mean) for name, mean in means.items()}
+
+
+def _readings(ensemble: Ensemble, table: Any) -> np.ndarray:
+    (committee,), features = ensemble.committees, ensemble.features(table)
+    return committee.loc + committee.scale * np.column_stack([view(features).loc for view in committee.views])

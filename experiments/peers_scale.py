@@ -34,7 +34,8 @@ def measure(labels: int, unlabelled: int, seed: int, device: str, effort: float)
     model.fit(X[_TEST_ROWS:], y[_TEST_ROWS:])
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    result = scores(truth, *model.predict(test, return_std=True), model.predict_interval(test, LEVEL))
+    mean, std = model.predict(test, return_std=True)
+    result = scores(truth, mean, std, model.predict_interval(test, LEVEL))
     return {
         "labels": labels,
         "unlabelled": unlabelled,
@@ -57,9 +58,9 @@ def main(argv: list[str] | None = None) -> None:
     out = args.out or Path("results", "peers-scale")
     study.record(out, {"effort": args.effort}, args.device)
     rows = []
-    for seed, rows_of in tqdm(list(product(args.seeds or [0], args.sizes)), unit="fit"):
+    for seed, (labels, unlabelled) in tqdm(list(product(args.seeds or [0], args.sizes)), unit="fit"):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            rows.append(pool.submit(measure, *rows_of, seed, str(args.device), args.effort).result())
+            rows.append(pool.submit(measure, labels, unlabelled, seed, str(args.device), args.effort).result())
         pd.DataFrame(rows).to_csv(out / "results.csv", index=False)
     print(pd.DataFrame(rows).round(3).to_string(index=False))
 

@@ -16,6 +16,8 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     with TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
         partial = Path(folder) / path.name
         yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
         if path.is_file():
             partial.chmod(path.stat().st_mode)
         partial.replace(path)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from probdicom.cli.arguments import build_parser
@@ -18,7 +19,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from probdicom.cli import commands
 
-        getattr(commands, arguments.command)(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            getattr(commands, arguments.command)(arguments)
     except KeyboardInterrupt:
         print("probdicom: interrupted", file=sys.stderr)
         return 130

@@ -71,8 +71,9 @@ class Committee:
         for kept, held in splits(fold):
             size[held] = Spread.of(hints[kept], (y - mean)[kept])(hints[held])
 
-        # From E|error| to a standard deviation, whatever the errors' shape.
-        factor = max(np.sqrt(np.mean(np.square((y - mean) / size))), 1.0)
+        # From E|error| to a standard deviation. The cap keeps one surprise in an easy row from inflating every row.
+        likeliest = np.sqrt(np.mean(np.square((y - mean) / size)))
+        factor = max(min(likeliest, 1.3 * np.linalg.norm(y - mean) / np.linalg.norm(size)), 1e-3)
         spread = Spread.of(hints, y - mean)
         spread = replace(spread, intercept=spread.intercept + float(np.log(factor)))
         scales = effective_scales(values - y[:, None])

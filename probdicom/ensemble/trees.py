@@ -62,7 +62,7 @@ class Trees:
 def fit_forest(task: Task) -> Fitted:
     """Extremely randomised trees. On whitened inputs their cuts are oblique."""
     parts = ("ranked", "whitened")
-    forest = ExtraTreesRegressor(task.scaled(100), max_features=0.4, min_samples_leaf=2, random_state=task.seed)
+    forest = ExtraTreesRegressor(task.scaled(100), max_features=0.4, min_samples_leaf=2)
     return _cross_fit(task, forest, parts, lambda fit: (fit.estimators_, 1 / len(fit.estimators_)))
 
 
@@ -75,10 +75,9 @@ def fit_boosting(task: Task) -> Fitted:
         learning_rate=min(7.5 * growth**0.3 / count, 0.5),
         max_depth=4 + int(np.log10(growth) * 1.5),
         subsample=0.6 if len(task.y) >= 20 else 1.0,
-        max_features=0.3,
+        max_features=float(np.clip(30 / count, 0.3, 1)),  # few trees cannot afford to miss an input
         min_samples_leaf=3,
         init="zero",
-        random_state=task.seed,
     )
     return _cross_fit(task, boosting, ("standard",), lambda fit: (fit.estimators_[:, 0], fit.learning_rate))
 
@@ -93,13 +92,16 @@ def _cross_fit(task: Task, estimator: Any, parts: tuple[str, ...], members: Call
     """`members` gives a fitted estimator's trees and the weight of each."""
     X = _inputs(task.rows, parts)
 
-    def fit(rows: np.ndarray) -> Trees:
+    def fit(rows: np.ndarray, seed: int) -> Trees:
         y, loc, scale = _rounded(task.y[rows])
-        trees, weight = members(clone(estimator).fit(X[rows], y))
+        trees, weight = members(clone(estimator).set_params(random_state=seed).fit(X[rows], y))
         return Trees.of(trees, parts, weight * scale, loc)
 
-    held_out = [fit(kept)(task.rows.take(held)) for kept, held in task.splits()]
-    return Fitted(fit(np.arange(len(X))), task.out_of_fold(held_out))
+    # With one seed, the folds would share a lucky draw of cuts that the final fit need not have.
+    held_out = [
+        fit(kept, task.seed + 1 + fold)(task.rows.take(held)) for fold, (kept, held) in enumerate(task.splits())
+    ]
+    return Fitted(fit(np.arange(len(X)), task.seed), task.out_of_fold(held_out))
 
 
 def _rounded(y: np.ndarray) -> tuple[np.ndarray, float, float]:

@@ -1,8 +1,7 @@
-"""From a DataFrame's numbers, categories, text and dates to finite numbers. No label is read."""
+"""How each kind of column becomes numbers. No label is read."""
 
 import re
 from dataclasses import dataclass
-from datetime import date
 from typing import Protocol
 
 import numpy as np
@@ -12,9 +11,7 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-_MAX_LEVELS, _MAX_WORDS, _TOPICS = 40, 5000, 12
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
-_DATES = ("datetime64", "datetime", "date")
+_MAX_WORDS, _TOPICS = 5000, 12
 _PERIODS = (365.2425, 7.0, 1.0)  # days
 
 
@@ -26,39 +23,48 @@ class Column(Protocol):
 @dataclass(frozen=True)
 class Number:
     def __call__(self, values: pd.Series) -> np.ndarray:
-        if types.infer_dtype(values) in ("timedelta", "timedelta64"):
-            values = pd.to_timedelta(values).dt.total_seconds()
-        elif values.dtype.kind in "Mc" and values.notna().any():
+        if values.dtype.kind in "mMc" and values.notna().any():
             raise ValueError(f"Column {values.name!r} holds {values.dtype} values where real numbers are expected.")
-        numbers = _converted(values, pd.to_numeric(values, errors="coerce"), "a number").to_numpy(
-            float, na_value=np.nan
-        )
+        parsed = _converted(values, pd.to_numeric(values, errors="coerce"), "a number")
+        numbers = np.where(values.isna(), np.nan, parsed.to_numpy(float, na_value=np.nan))
         if np.isinf(numbers).any():
             raise ValueError(f"Column {values.name!r} contains infinity, in row {values.index[np.isinf(numbers)][0]}.")
-        return np.where(values.isna(), np.nan, numbers)[:, None]
+        return numbers[:, None]
+
+
+@dataclass(frozen=True)
+class Duration:
+    """In seconds. A time of day is the time since midnight."""
+
+    def __call__(self, values: pd.Series) -> np.ndarray:
+        _refuse_numbers(values, "durations")
+        cells = values if values.dtype.kind == "m" else values.astype(object).map(str, na_action="ignore")
+        spans = _converted(values, pd.to_timedelta(cells, errors="coerce"), "a duration")
+        return spans.dt.total_seconds().to_numpy(float)[:, None]
 
 
 @dataclass(frozen=True)
 class Date:
-    """The time itself, and its phase in each of the `periods`. Zoned times are read off the clock of `zone`."""
+    """The time itself, and its phase in each of the `periods`, on the clock of `zone`."""
 
-    periods: tuple[float, ...] = ()
-    zone: str | None = None
+    periods: tuple[float, ...]
+    zone: str | None  # an IANA name or a fixed offset; None for times that have no zone
 
     @classmethod
     def of(cls, values: pd.Series) -> "Date":
-        zone = str(values.dt.tz) if isinstance(values.dtype, pd.DatetimeTZDtype) else None
+        zone = _zone(values)
         days = cls((), zone)(values.dropna())[:, 0]
         # A cycle that never repeats only restates the time, and dates alone have no time of day.
         return cls(tuple(p for p in _PERIODS if np.ptp(days) > p and np.ptp(days % p) > 1e-6), zone)
 
     def __call__(self, values: pd.Series) -> np.ndarray:
-        if types.is_numeric_dtype(values) and values.notna().any():
-            raise ValueError(f"Column {values.name!r} held dates when the model was fitted, and now holds numbers.")
-        times = _converted(values, pd.to_datetime(values, errors="coerce", format="ISO8601", utc=True), "a date")
-        if self.zone is not None and isinstance(values.dtype, pd.DatetimeTZDtype):
-            times = times.dt.tz_convert(self.zone)
-        days = (times.dt.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+        _refuse_numbers(values, "dates")
+        times = _converted(values, _instants(values), "a date")
+        if values.notna().any() and (_zone(values) is None) != (self.zone is None):
+            had = "no time zone" if self.zone is None else f"the time zone {self.zone}"
+            raise ValueError(f"Column {values.name!r} had {had} when the model was fitted. Give its times alike.")
+        clock = times.dt.tz_convert(self.zone or "UTC").dt.tz_localize(None).to_numpy("datetime64[us]")
+        days = (clock - np.datetime64(0, "us")) / np.timedelta64(1, "D")
         phases = [2 * np.pi * (days % period) / period for period in self.periods]
         return np.column_stack([days, *(wave(phase).round(9) for phase in phases for wave in (np.sin, np.cos))])
 
@@ -70,7 +76,7 @@ class Category:
     levels: tuple[str, ...]
 
     def __call__(self, values: pd.Series) -> np.ndarray:
-        codes = pd.Index(self.levels, dtype=object).get_indexer(_names(values))
+        codes = pd.Index(self.levels, dtype=object).get_indexer(cell_names(values))
         return (codes[:, None] == np.arange(len(self.levels))).astype(float)
 
 
@@ -84,7 +90,7 @@ class Lookup:
 
     def __call__(self, values: pd.Series) -> np.ndarray:
         return np.append(self.numbers, self.other)[
-            pd.Index(self.levels, dtype=object).get_indexer(_names(values)), None
+            pd.Index(self.levels, dtype=object).get_indexer(cell_names(values)), None
         ]
 
 
@@ -98,7 +104,7 @@ class Text:
 
     @classmethod
     def of(cls, values: pd.Series) -> "Text":
-        counts = _commonest(_words(values))[:_MAX_WORDS]
+        counts = commonest(_words(values))[:_MAX_WORDS]
         words, rarity = tuple(counts.index), 1 + np.log(len(values) / counts.to_numpy(float))
         if not words:
             return cls(words, rarity, np.zeros((0, 0)))
@@ -109,68 +115,21 @@ class Text:
         return _tf_idf(values, self.words, self.rarity) @ self.topics if self.words else np.zeros((len(values), 0))
 
 
-@dataclass(frozen=True)
-class Encoder:
-    """Each of the `columns` reads the table's column at the same place in `sources`."""
-
-    sources: tuple[int, ...]
-    columns: tuple[Column, ...]
-    kept: np.ndarray  # of their outputs, those that vary among the labelled rows
-    medians: np.ndarray
-    flagged: np.ndarray  # the outputs that also get an indicator of being missing
-
-    @classmethod
-    def of(cls, table: pd.DataFrame, labelled: int) -> "Encoder":
-        """The first `labelled` rows of `table` are those with labels."""
-        pairs = [
-            (index, column) for index in range(table.shape[1]) for column in _choose(table.iloc[:, index], labelled)
-        ]
-        sources, columns = zip(*pairs, strict=True)
-        numbers = pd.DataFrame(_numbers(table, sources, columns))
-        missing = numbers[:labelled].isna()
-        patterns = missing.loc[:, missing.any() & ~missing.all()].T.drop_duplicates()
-        kept = np.flatnonzero(numbers[:labelled].nunique() > 1)
-        return cls(sources, columns, kept, numbers[kept].median().to_numpy(float), patterns.index.to_numpy(np.int64))
-
-    def __call__(self, table: pd.DataFrame) -> np.ndarray:
-        numbers = _numbers(table, self.sources, self.columns)
-        missing = np.isnan(numbers)
-        encoded = np.c_[np.where(missing[:, self.kept], self.medians, numbers[:, self.kept]), missing[:, self.flagged]]
-        return encoded if encoded.shape[1] else np.zeros((len(table), 1))  # nothing varies, so the mean is predicted
+def _instants(values: pd.Series) -> pd.Series:
+    return pd.to_datetime(values, errors="coerce", format="ISO8601", utc=True)
 
 
-def _choose(values: pd.Series, labelled: int) -> list[Column]:
-    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
-        levels = tuple(_names(values.cat.categories.to_series()))
-        return [Lookup(levels, np.arange(len(levels), dtype=float), np.nan)]
-    kind = types.infer_dtype(values)
-    if values.isna().all():
-        return [Category(())]
-    if kind in (*_NUMBERS, "complex", "timedelta", "timedelta64"):
-        return [Number()]
-    if kind in _DATES:
-        return [Date.of(values)]
-
-    names = _names(values)
-    if kind.startswith("mixed"):  # a number or date column names its stray text, where categories would hide it
-        cells = values.dropna()
-        if cells.map(types.is_number).mean() > 0.5:
-            return [Number()]
-        if cells.map(lambda cell: isinstance(cell, date)).mean() > 0.5:
-            return [Date.of(values)]
-    if names.nunique() == 2:
-        return [Category(tuple(sorted(names.unique())[1:]))]
-    columns: list[Column] = [Category(tuple(_commonest(names[:labelled]).index[:_MAX_LEVELS]))]
-    if names.nunique() > _MAX_LEVELS:
-        counts = _commonest(names)
-        columns.append(Lookup(tuple(counts.index), np.log(counts.to_numpy(float)), 0.0))
-    if names.nunique() > min(_MAX_LEVELS, len(names) / 2) and kind != "categorical" and names.str.contains(" ").any():
-        columns.append(Text.of(values))
-    return columns
+def _zone(values: pd.Series) -> str | None:
+    """That of the first time in the column."""
+    first = pd.Timestamp(values[_instants(values).notna().to_numpy()].iloc[0])
+    if first.tzinfo is None:
+        return None
+    return getattr(first.tzinfo, "key", None) or getattr(first.tzinfo, "zone", None) or first.strftime("%z")
 
 
-def _numbers(table: pd.DataFrame, sources: tuple[int, ...], columns: tuple[Column, ...]) -> np.ndarray:
-    return np.hstack([column(table.iloc[:, index]) for index, column in zip(sources, columns, strict=True)])
+def _refuse_numbers(values: pd.Series, expected: str) -> None:
+    if types.is_numeric_dtype(values) and values.notna().any():
+        raise ValueError(f"Column {values.name!r} held {expected} when the model was fitted, and now holds numbers.")
 
 
 def _converted(values: pd.Series, converted: pd.Series, expected: str) -> pd.Series:
@@ -182,14 +141,14 @@ def _converted(values: pd.Series, converted: pd.Series, expected: str) -> pd.Ser
     return converted
 
 
-def _names(values: pd.Series) -> pd.Series:
+def cell_names(values: pd.Series) -> pd.Series:
     """Cells as text, numbered from 0. A missing cell is the empty text, and 3.0 is 3, as one blank turns 3 into 3.0."""
     codes, levels = pd.factorize(values)
     names = [str(int(level) if types.is_float(level) and level.is_integer() else level).strip() for level in levels]
     return pd.Series(np.array([*names, ""], dtype=object)[codes], dtype=object)
 
 
-def _commonest(names: pd.Series) -> pd.Series:
+def commonest(names: pd.Series) -> pd.Series:
     """The counts of the names that occur twice or more, in an order that does not depend on the rows'."""
     counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     return counts[counts > 1]
@@ -197,7 +156,7 @@ def _commonest(names: pd.Series) -> pd.Series:
 
 def _words(values: pd.Series) -> pd.Series:
     """Each cell's distinct words, indexed by the cell's position."""
-    return _names(values).map(lambda cell: sorted(set(re.findall(r"\w+", cell.casefold())))).explode().dropna()
+    return cell_names(values).map(lambda cell: sorted(set(re.findall(r"\w+", cell.casefold())))).explode().dropna()
 
 
 def _tf_idf(values: pd.Series, words: tuple[str, ...], rarity: np.ndarray) -> sparse.csr_matrix:

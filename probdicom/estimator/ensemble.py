@@ -1,5 +1,6 @@
 """The default method, from a table to a committee for each target."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,11 +14,12 @@ from tqdm.auto import tqdm
 from probdicom.ensemble.committee import BUILT_IN, Committee
 from probdicom.ensemble.features import FeatureMap, Features
 from probdicom.ensemble.task import Task, assign_folds
-from probdicom.estimator.columns import Encoder
+from probdicom.estimator.encoder import Encoder
 from probdicom.estimator.held_out import Residuals
 from probdicom.training.scope import seeded
 
 MAX_UNLABELLED = 20_000  # a sample of this size fixes ranks and correlations well enough
+_MAX_CELLS = 20_000_000
 _CHUNK_ROWS, _CHUNK_CELLS = 4096, 2**21
 
 
@@ -61,7 +63,7 @@ def fit_ensembles(
     blank = np.isnan(targets[:, 0])
     labelled = np.flatnonzero(~blank)
     fold, seed = assign_folds(groups, random), int(random.randint(2**31 - 2))
-    sample = np.sort(random.permutation(np.flatnonzero(blank))[:MAX_UNLABELLED])
+    sample = np.sort(random.permutation(np.flatnonzero(blank))[: min(MAX_UNLABELLED, _MAX_CELLS // table.shape[1])])
 
     def prepare(unlabelled: np.ndarray) -> tuple[Encoder, FeatureMap, Task]:
         known = table.iloc[np.r_[labelled, unlabelled]]
@@ -74,9 +76,11 @@ def fit_ensembles(
     def fit(encoder: Encoder, feature_map: FeatureMap, task: Task, advance: Callable[[], Any]) -> Ensemble:
         committees = tuple(Committee.fit(replace(task, y=y), added, advance) for y in task.y.T)
         mean, std = np.transpose([(one.held_out_mean, one.held_out_std) for one in committees], (1, 2, 0))
-        return Ensemble(encoder, feature_map, committees, Residuals(labelled, fold, task.y, mean, std))
+        return Ensemble(encoder, feature_map, committees, Residuals(labelled, groups, fold, task.y, mean, std))
 
     prepared = [prepare(rows) for rows in ([sample[:0], sample] if len(sample) else [sample])]  # bad cells fail early
+    for name in prepared[-1][0].left_out(table.iloc[labelled]):
+        warnings.warn(f"Column {name!r} is left out: it is text whose values and words do not repeat.", stacklevel=3)
     total = len(prepared) * targets.shape[1] * (len(BUILT_IN) + len(added))
     with (
         tqdm(total=total, desc="fitting", unit="view", leave=False, disable=not verbose) as bar,

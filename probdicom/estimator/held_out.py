@@ -23,6 +23,7 @@ class HeldOut(NamedTuple):
 @dataclass(frozen=True)
 class Residuals:
     rows: np.ndarray
+    group: np.ndarray  # numbered from 0
     fold: np.ndarray
     observed: np.ndarray  # (rows, targets), like the next two
     predicted: np.ndarray
@@ -34,7 +35,15 @@ class Residuals:
 
     def multiplier(self, level: float) -> np.ndarray:
         """The conformal quantile of |error| / std for each target: the ⌈level · (n + 1)⌉-th smallest of n."""
-        return self._ordered()[self._rank(level, len(self.rows)) - 1]
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise ValueError(f"level must lie between 0 and 1, as 0.9 does for 90 %; got {level!r}.")
+        count = len(self.rows)
+        if count < _needed(level):
+            raise ValueError(
+                f"A {100 * level:g} % interval needs {_needed(level)} held-out labels, and there are {count}. "
+                f"They support a level of up to {math.floor(1000 * count / (count + 1)) / 1000:g}."
+            )
+        return self._quantile(level, slice(None))
 
     def held_out(self, level: float | None, shape: tuple[int, ...]) -> HeldOut:
         """A row's bounds use the other folds' residuals, where those support the level, so that coverage is a test."""
@@ -44,23 +53,27 @@ class Residuals:
             for fold in np.unique(self.fold):
                 others = self.fold != fold
                 if others.sum() >= _needed(level):
-                    half[~others] = self.std[~others] * self._ordered(others)[self._rank(level, others.sum()) - 1]
+                    half[~others] = self.std[~others] * self._quantile(level, others)
         parts = self.observed, self.predicted, self.std, self.predicted - half, self.predicted + half
         return HeldOut(self.rows.copy(), self.fold.copy(), *(part.reshape(-1, *shape).copy() for part in parts))
 
-    def _ordered(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return np.sort(np.abs(self.errors / self.std)[rows], axis=0)
+    def _quantile(self, level: float, rows: np.ndarray | slice) -> np.ndarray:
+        group = np.unique(self.group[rows], return_inverse=True)[1]
+        return np.array([_conformal(sizes, group, level) for sizes in np.abs(self.errors / self.std)[rows].T])
 
-    @staticmethod
-    def _rank(level: float, count: int) -> int:
-        if not (isinstance(level, Real) and 0 < level < 1):
-            raise ValueError(f"level must lie between 0 and 1, as 0.9 does for 90 %; got {level!r}.")
-        if count < _needed(level):
-            raise ValueError(
-                f"A {100 * level:g} % interval needs {_needed(level)} held-out labels, and there are {count}. "
-                f"They support a level of up to {math.floor(1000 * count / (count + 1)) / 1000:g}."
-            )
-        return min(max(math.ceil(level * (count + 1) - 1e-9), 1), count)
+
+def _conformal(sizes: np.ndarray, group: np.ndarray, level: float) -> float:
+    """Each group weighs the same. Rows that err together count as fewer, and at worst as one for each group."""
+    counts, order = np.bincount(group), sizes.argsort()
+    shares = np.cumsum(1 / counts[group[order]]) / len(counts)
+
+    def quantile(share: float) -> float:
+        return sizes[order[(shares[:-1] < share - 1e-9).sum()]]
+
+    # The number of independent rows whose share of misses would vary as much as the groups' does.
+    misses = np.bincount(group, sizes > quantile(level)) / counts
+    independent = (len(counts) - 1) * level * (1 - level) / max(misses.var(), 1e-12)
+    return quantile(level * (1 + 1 / np.clip(independent, len(counts), len(sizes))))
 
 
 def _needed(level: float) -> int:

@@ -1,5 +1,6 @@
 """Checks of what users pass to `fit` and `predict`."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
+from probdicom.ensemble.features import moments
+
 MIN_LABELS = 5
+_ENOUGH_GROUPS = 9  # as many as a 90 % interval needs, were all rows of a group to err alike
 
 
 def check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -38,6 +42,19 @@ def check_label_count(count: int) -> None:
         )
 
 
+def warn_of_wild_labels(targets: np.ndarray, labelled: np.ndarray) -> None:
+    """A label such as 999999 would decide the whole fit, since the error that it minimises is squared."""
+    for y in targets[labelled].T:
+        loc, scale = moments(y)
+        shares = np.square((y - loc) / scale) / len(y)
+        if len(np.unique(y)) >= 20 and shares.max() > 0.8:
+            warnings.warn(
+                f"The label {y[shares.argmax()]:g} makes up {shares.max():.0%} of the labels' variance, and will "
+                "distort every prediction. Blank it if it is wrong; if not, consider the logarithm of the labels.",
+                stacklevel=3,
+            )
+
+
 def check_groups(groups: ArrayLike | None, labelled: np.ndarray) -> np.ndarray:
     """The group of each labelled row, numbered from 0. Without `groups`, each row is its own."""
     if groups is None:
@@ -50,7 +67,21 @@ def check_groups(groups: ArrayLike | None, labelled: np.ndarray) -> np.ndarray:
         raise ValueError(f"Row {np.flatnonzero(labelled)[numbers.argmin()]} has a label but no value in groups.")
     if numbers.max() < 2:
         raise ValueError(f"The labelled rows come from {numbers.max() + 1} of the groups; holding them out needs 3.")
+    if numbers.max() + 1 < min(_ENOUGH_GROUPS, len(numbers)):
+        warnings.warn(
+            f"The labels come from only {numbers.max() + 1} groups, so intervals may be too narrow for a new group.",
+            stacklevel=3,
+        )
     return numbers
+
+
+def with_text_names(X: Any) -> Any:
+    """Another library's table as a DataFrame, and a DataFrame's names as text, unless they only count its columns."""
+    if hasattr(X, "to_pandas"):
+        X = X.to_pandas()
+    if isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1])):
+        return X.set_axis([str(name) for name in X.columns], axis=1)
+    return X
 
 
 def check_frame(X: pd.DataFrame) -> pd.DataFrame:

@@ -69,7 +69,9 @@ def fit_paper(
     views, outcome = search.best_views(grid, rows, validation)
     predictor = Predictor.calibrated(views, prior, validation, seed, settings.verbose)
     held_out = np.sort(held_out)
-    residuals = Residuals(held_out, 0 * held_out, targets[held_out], *_predict(predictor, scaling, X[held_out]))
+    residuals = Residuals(
+        held_out, np.arange(len(held_out)), 0 * held_out, targets[held_out], *_predict(predictor, scaling, X[held_out])
+    )
     table = search_table({"kappa_div": grid[:, 0], "kappa_csc": grid[:, 1]}, outcome)
     return PaperModel(predictor, scaling, residuals), table
 

@@ -139,6 +139,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         inputs.check_label_count(int(labelled.sum()))
 
         if self.method == "auto":
+            inputs.warn_of_wild_labels(targets, labelled)
             numbered = inputs.check_groups(groups, labelled)
             fits = fit_ensembles(rows, targets, numbered, self.views or (), self.effort, random, device, self.verbose)
             self._model = choose(fits)
@@ -196,7 +197,10 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         return float(r2_score(targets[labelled], predictions[labelled], sample_weight=weights))
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
-        """Write the fitted model, and any `notes` that JSON can hold, to one file for `probdicom.load`."""
+        """Write the fitted model, and any `notes` that JSON can hold, to one file for `probdicom.load`.
+
+        The file holds the labels, the labelled rows' inputs, and the categories and words that repeat.
+        """
         check_is_fitted(self, "_model")
         storage.save(self, path, getattr(self, "notes_", None) if notes is None else notes)
 
@@ -211,6 +215,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
     def _rows(self, X: ArrayLike, reset: bool = False) -> Any:
         """A DataFrame for an `Ensemble`, and an array for a `PaperModel`."""
+        X = inputs.with_text_names(X)
         if not reset:
             check_is_fitted(self, "_model")
             X = inputs.match_columns(X, getattr(self, "feature_names_in_", None))

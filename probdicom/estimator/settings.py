@@ -14,12 +14,17 @@ from probdicom.estimator.methods import parse_method
 _SHARED = ("method", "views", "random_state", "device", "verbose")
 
 
+def changed_settings(model: Any) -> dict[str, Any]:
+    defaults = {name: parameter.default for name, parameter in signature(type(model)).parameters.items()}
+    return {
+        name: value
+        for name, value in model.get_params(deep=False).items()
+        if (value is not None if defaults[name] is None else not np.array_equal(value, defaults[name]))
+    }
+
+
 def check_settings(model: Any) -> None:
-    changed = [
-        name
-        for name, parameter in signature(type(model)).parameters.items()
-        if name not in _SHARED and not np.array_equal(getattr(model, name), parameter.default)
-    ]
+    changed = [name for name in changed_settings(model) if name not in _SHARED]
     if model.method == "auto":
         if ignored := [name for name in changed if name != "effort"]:
             raise ValueError(f"{ignored[0]} is a setting of the paper's methods. Name one, as in method='dicom-n-2'.")

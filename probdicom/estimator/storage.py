@@ -1,6 +1,7 @@
 """Saved models: a NumPy archive of plain arrays, and JSON that says how they fit together.
 
-Every kind below is stored by its fields' names. Renaming one, or changing what it means, changes the format:
+Every kind below is stored by its fields' names, and the code that predicts from those fields gives them their
+meaning: the kernel, the networks' layers, the features, the spread's cues. Changing either changes the format:
 raise `VERSION`, migrate in `load`, and keep a model of each older version in the tests.
 """
 
@@ -20,8 +21,9 @@ import probdicom
 from probdicom import consensus
 from probdicom.consensus.potentials import _StudentT, is_gaussian
 from probdicom.ensemble import committee, features, gaussian_process, networks, spread, trees, warping
-from probdicom.estimator import columns, ensemble, held_out, paper, predictor, scaling
+from probdicom.estimator import columns, encoder, ensemble, held_out, paper, predictor, scaling
 from probdicom.estimator.methods import parse_method
+from probdicom.estimator.settings import changed_settings
 from probdicom.files import atomic
 from probdicom.objectives.scales import FittedPrior
 from probdicom.training.scope import seeded
@@ -30,8 +32,9 @@ from probdicom.views.networks import MultiBranch
 FORMAT, VERSION = "probdicom model", 1
 _KINDS: dict[str, Any] = {
     "ensemble": ensemble.Ensemble,
-    "encoder": columns.Encoder,
+    "encoder": encoder.Encoder,
     "number column": columns.Number,
+    "duration column": columns.Duration,
     "date column": columns.Date,
     "category column": columns.Category,
     "lookup column": columns.Lookup,
@@ -59,9 +62,10 @@ _NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 def save(estimator: Any, path: str | os.PathLike[str], notes: dict[str, Any] | None) -> None:
-    settings = estimator.get_params(deep=False)
-    if isinstance(settings["random_state"], np.random.RandomState):
-        settings["random_state"] = None  # it has moved on since the fit
+    settings = changed_settings(estimator)  # a later release may have other defaults
+    settings.pop("device", None)
+    if isinstance(estimator.random_state, np.random.RandomState):
+        del settings["random_state"]  # it has moved on since the fit
     fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_") and name != "notes_"}
     model = estimator._model
     if isinstance(model, paper.PaperModel):
@@ -69,7 +73,7 @@ def save(estimator: Any, path: str | os.PathLike[str], notes: dict[str, Any] | N
     arrays: dict[str, np.ndarray] = {}
     parts = {"settings": settings, "fitted": fitted, "target_shape": estimator._target_shape, "model": model}
     header = {"format": FORMAT, "version": VERSION, "written_by": probdicom.__version__, "notes": notes}
-    text = json.dumps(header | {name: _encode(part, arrays) for name, part in parts.items()})
+    text = json.dumps(header | {name: _encode(part, arrays) for name, part in parts.items()}, default=_listed)
     arrays["header"] = np.frombuffer(text.encode(), np.uint8)
     with atomic(path) as partial, partial.open("wb") as file:
         np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
@@ -117,6 +121,12 @@ def _restore(estimator: Any, header: dict[str, Any], arrays: Any) -> Any:
     return estimator
 
 
+def _listed(value: Any) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise ValueError(f"notes must be numbers, text, lists and dictionaries; got {value!r}.")
+    return value.tolist()
+
+
 def _with_views(model: paper.PaperModel, views: Any) -> paper.PaperModel:
     return replace(model, predictor=replace(model.predictor, views=views))
 
@@ -155,8 +165,6 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return [_encode(item, arrays) for item in value]
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
-    if isinstance(value, torch.device):
-        return str(value)
     if is_gaussian(value):
         return {"potential": "normal"}
     name = getattr(value, "__name__", type(value).__name__)

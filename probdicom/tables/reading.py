@@ -16,7 +16,7 @@ from probdicom.tables.text import counted, fold, quoted
 from probdicom.tables.values import Column, Conventions, Parser
 
 MIN_LABELS, MIN_GROUPS = 5, 3  # the estimator's, checked here before it is imported
-TIME_BLOCKS = 5
+TIME_BLOCKS = 10
 _KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
 
 

@@ -86,7 +86,7 @@ def test_the_table_saved_another_way_gives_the_same_predictions(capsys):
 
 def test_time_keeps_each_stretch_in_one_fold():
     assert run("fit table.csv --target mass --effort 0.1 --time day --out timed.model") == 0
-    assert np.count_nonzero(np.diff(probdicom.load("timed.model").held_out(None).fold)) <= 4
+    assert np.count_nonzero(np.diff(probdicom.load("timed.model").held_out(None).fold)) <= 9
     assert np.count_nonzero(np.diff(probdicom.load("saved.model").held_out(None).fold)) > 20
 
 

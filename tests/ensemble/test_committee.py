@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import halfnorm
 
 from probdicom.ensemble.committee import Committee
 from probdicom.ensemble.task import Reading
@@ -32,16 +33,28 @@ def test_the_spread_follows_the_error_and_the_intervals_cover_easy_and_hard_rows
     mean, std = committee(new)
     assert np.median(std / noise[new]) == pytest.approx(1, abs=0.07)
     parts = y[known], committee.held_out_mean, committee.held_out_std
-    covered = np.abs(y[new] - mean) < std * Residuals(fold, fold, *(part[:, None] for part in parts)).multiplier(0.9)
+    covered = np.abs(y[new] - mean) < std * Residuals(
+        fold, np.arange(1000), fold, *(part[:, None] for part in parts)
+    ).multiplier(0.9)
     for rows in noise[new] < 0.2, noise[new] > 0.7:
         assert covered[rows].mean() == pytest.approx(0.9, abs=0.04)
 
 
 def test_the_conformal_bound_is_the_right_order_statistic():
     errors = np.random.default_rng(0).permutation(np.arange(1.0, 20))[:, None]
-    residuals = Residuals(np.arange(19), np.arange(19) % 5, errors, 0 * errors, 1 + 0 * errors)
+    residuals = Residuals(np.arange(19), np.arange(19), np.arange(19) % 5, errors, 0 * errors, 1 + 0 * errors)
     assert [residuals.multiplier(level)[0] for level in (0.5, 0.9, 0.95)] == [10, 18, 19]
     with pytest.raises(ValueError, match="96 % interval needs 24 held-out labels, and there are 19"):
         residuals.multiplier(0.96)
     with pytest.raises(ValueError, match="between 0 and 1"):
         residuals.multiplier(90)
+
+
+@pytest.mark.parametrize("shared", [0, 0.9, 1])
+def test_intervals_hold_for_a_new_group_however_much_its_rows_err_together(shared):
+    random, group, coverages = np.random.default_rng(0), np.arange(200) // 20, []
+    for _ in range(500):
+        errors = shared**0.5 * random.normal(size=(10, 1))[group] + (1 - shared) ** 0.5 * random.normal(size=(200, 1))
+        residuals = Residuals(np.arange(200), group, group % 5, errors, 0 * errors, 1 + 0 * errors)
+        coverages.append(halfnorm.cdf(residuals.multiplier(0.9)))
+    assert 0.895 < np.mean(coverages) < 0.925

@@ -67,6 +67,8 @@ def test_groups_keep_the_held_out_error_honest():
     X, y = random.normal(size=(15, 4))[subject], random.normal(size=15)[subject]  # nothing carries to a new subject
     assert quick().fit(X, y).held_out_rmse_ < 0.3 * y.std()
     assert quick().fit(X, y, groups=subject).held_out_rmse_ > 0.9 * y.std()
+    with pytest.warns(UserWarning, match="only 4 groups"):
+        quick().fit(X, y, groups=subject % 4)
     with pytest.raises(ValueError, match="needs 3"):
         quick().fit(X, y, groups=subject % 2)
 
@@ -159,3 +161,19 @@ def test_a_fit_on_cuda_is_as_good_as_the_cpus(table):
     X, y, _ = table
     on_cpu, on_cuda = (quick(effort=0.3, device=device).fit(X, y).predict(X) for device in ("cpu", "cuda"))
     assert rmse(on_cpu, on_cuda) < 0.1
+
+
+def test_a_wild_input_costs_little_and_a_wild_label_is_named(table):
+    X, y, truth = table
+    spoilt = X.copy()
+    spoilt[200, 0] = 999999
+    model = quick().fit(spoilt, y)
+    assert model.encode(X).std(0).min() > 0.8
+    assert rmse(model.predict(X), truth) < 0.3
+    with pytest.warns(UserWarning, match="The label 9999 makes up 99%"):
+        quick().fit(X, np.r_[9999, y[1:]])
+
+
+def test_rare_spikes_do_not_inflate_the_deviation(table):
+    model = quick().fit(table[0][:60], (np.arange(60) % 25 == 0).astype(float))
+    assert np.sqrt(np.mean(model.held_out().std ** 2)) < 1.31 * model.held_out_rmse_

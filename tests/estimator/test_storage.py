@@ -52,12 +52,16 @@ for index, (X, expected) in enumerate(pickle.load(open("expected", "rb"))):
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
-@pytest.mark.parametrize("name", ["auto", "dicom-b-2", "bayes-b-1"])
+@pytest.mark.parametrize("name", ["auto", "dicom-n-2", "dicom-b-2", "bayes-n-1", "bayes-b-1"])
 def test_models_of_version_1_still_open(name):
     """These files stay as they are for good. Each holds, as its notes, some rows and what it then predicted."""
     model = probdicom.load(KEPT / f"{name}.v1.model")
     X = pd.DataFrame(model.notes_["rows"])
     np.testing.assert_allclose(model.predict_interval(X, 0.5), model.notes_["intervals"], rtol=1e-4, atol=1e-4)
+    if name == "auto":  # a view of little weight could change unseen
+        features = model._model.features(X)
+        readings = [view(features).loc for view in model._model.committees[0].views]
+        np.testing.assert_allclose(readings, model.notes_["readings"], atol=1e-6)
 
 
 def rewrite(path, change):

@@ -154,7 +154,7 @@ def test_time_is_cut_where_the_labels_are(read):
     days = np.random.default_rng(0).permutation(100)
     rows = (f"{np.datetime64('2024-01-01') + day},{day if day < 20 else ''}\n" for day in days)
     reading = read("when,y\n" + "".join(rows), time="when")
-    np.testing.assert_array_equal(reading.groups, np.minimum(days // 4, 4))
+    np.testing.assert_array_equal(reading.groups, np.minimum(days // 2, 9))
 
 
 @pytest.fixture
