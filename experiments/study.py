@@ -14,6 +14,7 @@ import torch
 import workers
 from tqdm.auto import tqdm
 
+from probdicom.files import atomic
 from probdicom.training.scope import resolve_device
 
 Cell = dict[str, Any]  # the keyword arguments of one independent piece of a study
@@ -123,6 +124,5 @@ def _read_json(path: Path) -> Any:
 
 
 def _write_json(path: Path, value: Any) -> None:
-    partial = path.with_suffix(".partial")  # a killed study must leave no half file under the real name
-    partial.write_text(json.dumps(value, indent=1))
-    partial.replace(path)
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(value, indent=1))

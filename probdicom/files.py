@@ -17,7 +17,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
         partial = Path(folder) / path.name
         yield partial
         with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
         if path.is_file():
             partial.chmod(path.stat().st_mode)
         partial.replace(path)

@@ -1,6 +1,5 @@
 """Training state on disk, so that an interrupted run goes on as if it had never stopped."""
 
-import os
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from probdicom.files import atomic
 
 _FORMAT = "probdicom checkpoint 1"
 
@@ -31,15 +32,8 @@ class Checkpoint:
 
     def save(self, state: Mapping[str, Any]) -> None:
         content = {"format": _FORMAT, "settings": dict(self.settings), "records": self.records, "state": dict(state)}
-        partial = self.path.with_name(f"{self.path.name}.{os.getpid()}.partial")
-        try:
-            with partial.open("wb") as file:
-                torch.save(content, file)
-                file.flush()
-                os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
-            partial.replace(self.path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with atomic(self.path) as partial, partial.open("wb") as file:
+            torch.save(content, file)
 
     def load(self) -> dict[str, Any] | None:
         """The saved state, on the CPU. With no file yet, None, and the folder is made ready for one."""

@@ -3,6 +3,7 @@
 import importlib
 import shutil
 import sys
+import zlib
 
 import crowd
 import crowd_cache
@@ -290,6 +291,19 @@ def test_a_file_of_another_format_is_no_counter(tmp_path):
     save_file({"a": torch.ones(1)}, path := tmp_path / "new.safetensors", {"format": "probdicom crowd counter 2"})
     with pytest.raises(SystemExit, match=r"new\.safetensors: its format is 'probdicom crowd counter 2'"):
         crowd_count.main([str(path), "photograph.jpg"])
+
+
+def test_a_counter_of_format_1_still_opens(tmp_path):
+    """Its weights are too many to keep, so they are made from their names, on which the count then depends."""
+    state = {}
+    for name, like in LightNetwork(2).state_dict().items():
+        values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, like.shape)
+        state[name] = torch.tensor(2 * values / like[0].numel() ** 0.5 if like.ndim == 4 else 0.5 + values / 4).to(like)
+    metadata = {"format": "probdicom crowd counter 1", "network": "light", "views": "2", "longest_side": "40"}
+    save_file(state, tmp_path / "counter", metadata)
+    image = torch.tensor(np.random.RandomState(0).randint(256, size=(3, 30, 50)), dtype=torch.uint8)
+    consensus, _ = crowd_count.density_maps(crowd_weights.load_counter(tmp_path / "counter"), image)
+    assert consensus.sum().item() == pytest.approx(15.9121, rel=1e-4)  # as the first release counted
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

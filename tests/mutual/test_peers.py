@@ -1,6 +1,8 @@
 import copy
 import math
 import random
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pyro
@@ -172,6 +174,17 @@ def test_an_interrupted_fit_resumes_exactly(digits, tmp_path):
     torch.testing.assert_close(resumed.state_dict(), straight.state_dict(), rtol=0, atol=0)
     with pytest.raises(ValueError, match=r"written with feature_diversity=2.0 \(now 1\)"):
         run(resumed, math.inf, checkpoint=path, feature_diversity=1)
+
+
+def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
+    """The file stays as it is for good. Its fit was interrupted before the last epoch."""
+    path = shutil.copy(Path(__file__).with_name("saved") / "peers.v1.pt", tmp_path)
+    earlier = torch.load(path, weights_only=True)["records"]
+    x = torch.linspace(-1, 1, 32).view(16, 2)
+    peers = Peers([nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 2)) for _ in range(2)])
+    history = peers.fit(DataLoader(TensorDataset(x, (x[:, 0] > 0).long()), 8), epochs=3, checkpoint=path)
+    assert len(earlier) < len(history)
+    assert history[: len(earlier)] == earlier
 
 
 def test_no_global_state_changes(digits, loader):
