@@ -20,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from probdicom.cli import commands
 
         with warnings.catch_warnings():
+            # On reading, it speaks of removing parts of the workbook. Writing names what is really lost.
+            warnings.filterwarnings("ignore", module="openpyxl")
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
             getattr(commands, arguments.command)(arguments)
     except KeyboardInterrupt:

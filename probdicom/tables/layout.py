@@ -48,11 +48,12 @@ def find_data(columns: Sequence[Cells]) -> tuple[np.ndarray, dict[int, str]]:
 
 
 def _are_units(top: list[list[str]]) -> bool:
-    """Only dashes, or words and no number in the first row of columns that hold numbers below."""
+    """Only dashes, or words and perhaps dashes but no number in the first row of columns that hold numbers below."""
     if {cells[0] for cells in top} <= {"", "-"}:
         return True
-    firsts = [cells[0] for cells in top if _are_numbers(cells[1:]) and cells[0].lower() not in BLANKS]
-    return len(firsts) >= 2 and not any(re.match(r"[\W_]*\d(?!/)", cell) for cell in firsts)
+    firsts = [cells[0] for cells in top if _are_numbers(cells[1:])]
+    words = [cell for cell in firsts if cell.lower() not in BLANKS]
+    return len(words) >= (1 if "-" in firsts else 2) and not any(re.match(r"[\W_]*\d(?!/)", cell) for cell in words)
 
 
 def _footer(columns: Sequence[Cells], rows: np.ndarray) -> str | None:

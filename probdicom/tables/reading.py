@@ -1,5 +1,6 @@
 """A table as the estimator's inputs, labels and groups, with an account of how each column was read."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -18,6 +19,7 @@ from probdicom.tables.values import Column, Conventions, Parser
 MIN_LABELS, MIN_GROUPS = 5, 3  # the estimator's, checked here before it is imported
 TIME_BLOCKS = 10
 _KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
+_NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are what pandas calls its index
 
 
 @dataclass
@@ -72,7 +74,8 @@ def read_labelled(
     if target_index in (*ignored, group_index, time_index):
         raise ValueError(f"{target!r} is the target, so it cannot also be ignored, or be the group or the time.")
     target = table.names[target_index]
-    recipe = Recipe(target, {}, {}, {}, conventions)
+    # The added columns take the header's own spelling: tidied, a µ would no longer fit a Windows encoding.
+    recipe = Recipe(" ".join(table.source.names[target_index].split()), {}, {}, {}, conventions)
     reading = Reading(recipe, list(table.warnings))
     reading.labels, summary = _labels(parser, target_index)
     reading.account[f"target, with {summary}"].append(target)
@@ -90,7 +93,7 @@ def read_labelled(
         )
 
     set_aside = {index: "earlier predictions" for index, name in enumerate(table.names) if name in added_names(target)}
-    set_aside |= {index: "no name" for index, name in enumerate(table.names) if not name}
+    set_aside |= {index: "no name" for index, name in enumerate(table.names) if _NO_NAME.fullmatch(name)}
     set_aside |= dict.fromkeys(ignored, "as asked") | ({} if group_index is None else {group_index: "the group"})
     inputs = {}
     for index in progress([index for index in range(table.width) if index != target_index], "Parsing", "column"):
@@ -113,8 +116,8 @@ def read_labelled(
         left_out = "; ".join(f"{quoted(names)}: {role}" for role, names in list(reading.account.items())[1:])
         raise ValueError(f"No column is left to predict {target!r} from ({left_out or 'it is the only one'}).")
 
-    numbers = {name: values for name, values in inputs.items() if recipe.kinds[name] == "number"}
-    reading.warnings += _code_warnings({target: reading.labels} | numbers)
+    reading.account = dict(sorted(reading.account.items(), key=lambda item: item[0].startswith("left out")))
+    reading.warnings += _code_warnings({target: reading.labels} | inputs, recipe)
     recipe.conventions = Conventions(parser.missing, parser.mark, parser.order)
     reading.inputs, reading.mark = _frame(inputs), parser.mark or "."
     return reading
@@ -134,6 +137,7 @@ def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Reading
             raise ValueError(f"{name!r} held {_KINDS[kind]} for the model, but holds {parser.name_strays(column)}.")
         inputs[name] = column.values
         _note(reading, parser, name, column)
+    reading.warnings += _code_warnings(inputs, recipe)
     reading.inputs, reading.mark = _frame(inputs), parser.mark or "."
     return reading
 
@@ -195,10 +199,10 @@ def _time_blocks(parser: Parser, index: int, labelled: np.ndarray) -> np.ndarray
     return np.where(pd.isna(times), TIME_BLOCKS, np.searchsorted(starts, times, side="right"))
 
 
-def _code_warnings(numbers: dict[str, np.ndarray]) -> list[str]:
+def _code_warnings(columns: dict[str, Any], recipe: Recipe) -> list[str]:
     suspects = defaultdict(list)
-    for name, values in numbers.items():
-        if (code := suspected_code(values)) is not None:
+    for name, values in columns.items():
+        if recipe.kinds.get(name, "number") == "number" and (code := suspected_code(values)) is not None:
             suspects[code].append(name)
     return [
         f"{code} stands apart from the other values of {quoted(names)}. If it means missing, pass --missing {code}."

@@ -69,7 +69,12 @@ class Table:
 
     def find_all(self, names: Sequence[str]) -> list[int]:
         found = [find_name(name, self.names) if name.strip() else None for name in names]
-        missing = [name for name, index in zip(names, found, strict=True) if index is None]
+        exact = set(map(tidy, names)).intersection(self.names)  # if both t and T are wanted, t cannot serve as T
+        missing = [
+            name
+            for name, index in zip(names, found, strict=True)
+            if index is None or (self.names[index] in exact and tidy(name) not in exact)
+        ]
         if missing:
             others = [name for index, name in enumerate(self.names) if name and index not in found]
             hint = f"{self._hint(missing, others)} {self.source.doubt}".strip()

@@ -105,8 +105,11 @@ class Parser:
         if mark or doubtful is None:
             return mark or "."
         text = cells[doubtful].as_py()
-        # Points are the rule, except in the semicolon files of countries that write decimal commas.
-        self.mark = self.mark or ("." if "." in text and self.table.source.separator != ";" else self.usual.mark)
+        if self.mark is None:
+            self.mark = self.usual.mark
+            # Points are the rule, except in the semicolon files of countries that write decimal commas.
+            if "." in text and self.table.source.separator != ";":
+                self.mark = None if self.usual.mark == "," else "."  # the rule and the model's table disagree
         if self.mark is None or (likely_thousands and self.mark in text):
             raise ValueError(
                 f"{self._place(index, cells, doubtful)} may have a decimal mark or a thousands separator. "

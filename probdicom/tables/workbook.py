@@ -1,6 +1,7 @@
 """Excel workbooks."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import copy
@@ -64,7 +65,7 @@ class Workbook(Source):
         if self.size > MAX_EDITED_BYTES:
             write_workbook(out, progress(added.beside(self.rows()), "Writing", total=len(added.values)), self.sheet)
             return [f"{self.path.name} is too large to edit, so {out.name} has the values of one sheet, unformatted."]
-        with self._readable():
+        with self._readable(), warnings.catch_warnings(record=True, action="always", category=UserWarning) as lost:
             book = openpyxl.load_workbook(self.path, rich_text=True, keep_vba=out.suffix.lower() == ".xlsm")
         sheet = book[self.sheet]
         merged = [cells.max_col for cells in sheet.merged_cells.ranges if cells.max_row > self.header]
@@ -76,9 +77,12 @@ class Workbook(Source):
                 if row == self.header:
                     cell.font = copy(sheet.cell(row + 1, added.after).font)
         book.save(out)
+        notes = [
+            f"In {out.name}: {message}." for message in dict.fromkeys(str(each.message).rstrip(".") for each in lost)
+        ]
         if any(cell.data_type == "f" for each in book.worksheets for cell in each._cells.values()):
-            return [f"The formulas in {out.name} have no values until a spreadsheet opens and saves it."]
-        return []
+            notes.append(f"The formulas in {out.name} have no values until a spreadsheet opens and saves it.")
+        return notes
 
     def _body(self) -> Iterator[list[str]]:
         """The values below the header. A formula that was never calculated is spelt out, lest it pass for a blank."""

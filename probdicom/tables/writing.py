@@ -12,13 +12,13 @@ from probdicom.tables.numbers import plain_number
 from probdicom.tables.parquet import write_parquet
 from probdicom.tables.source import Added, Source, progress
 from probdicom.tables.table import FORMATS, Table
-from probdicom.tables.text import BLANKS, Cells, quoted
+from probdicom.tables.text import BLANKS, Cells, quoted, tidy
 from probdicom.tables.workbook import MAX_COLUMNS, MAX_ROWS, Workbook, write_workbook
 
 
 def check_writable(table: Table, out: Path, names: list[str]) -> None:
     """Raise now what `write_table` would after the fit."""
-    if taken := [name for name in names if name in table.names]:
+    if taken := [name for name in names if tidy(name) in table.names]:
         raise ValueError(f"{table.source.path.name} already has {quoted(taken)}. Delete or rename them first.")
     if _format(table, out) is Workbook and (table.height > MAX_ROWS or table.width + len(names) > MAX_COLUMNS):
         raise ValueError(f"A sheet holds {MAX_ROWS:,} rows of {MAX_COLUMNS:,} columns. Write a .csv or .parquet file.")

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -127,6 +128,18 @@ def test_a_failure_is_one_line_and_changes_no_file(command, message, capsys):
     assert run(command) == 1
     assert re.match(f"probdicom: error: .*{message}", capsys.readouterr().err.splitlines()[-1])
     assert contents() == before
+
+
+def test_a_workbook_s_lost_part_is_named_once_and_only_if_it_is_lost(capsys):
+    pd.read_csv("table.csv").head().to_excel("plain.xlsx", index=False)
+    drop_down = b'<extLst><ext uri="{CCE6A557-97BC-4b89-ADB6-D9C93CAAB3DF}"/></extLst></worksheet>'
+    with ZipFile("plain.xlsx") as plain, ZipFile("new.xlsx", "w") as new:
+        for name in plain.namelist():
+            new.writestr(name, plain.read(name).replace(b"</worksheet>", drop_down))
+    for out in ("out.csv", "out.xlsx"):
+        assert run(f"predict saved.model new.xlsx --out {out}") == 0
+    (warning,) = re.findall("Warning: .*", capsys.readouterr().err)
+    assert warning.startswith("Warning: In out.xlsx: Data Validation")
 
 
 def test_a_bad_option_is_one_line(capsys):

@@ -115,6 +115,10 @@ def test_what_a_column_is_taken_for(read_column, name, cells, expected):
     assert (name in reading.inputs) == (not expected.startswith("left out"))
 
 
+def test_columns_left_out_are_listed_last(read_column):
+    assert list(read_column(["a"] * 6).account)[1:] == ["numbers", "left out, constant"]
+
+
 def test_short_categories_keep_their_case(read_column):
     assert read_column(["AA", "Aa", "aa", "Male", "MALE"] * 2).inputs["x"].nunique() == 4
 
@@ -188,8 +192,20 @@ def test_a_new_table_s_own_conventions_come_first(read_new):
         ("tree,mas,when\nOak,1,\n", "no column 'mass'. Did you mean 'mas'"),
         ("tree,mass,when\nOak,1500 g,\n", "was in kg for the model, but is in g"),
         ("tree,mass,when\nOak,1,45321\n", "'when' held dates for the model, but holds '45321' in row 2"),
+        ("tree\tmass\twhen\nOak\t1.234\t\n", "'1.234' in row 2 of 'mass'.*--decimal"),
     ],
 )
 def test_a_new_table_that_differs_is_explained(read_new, content, message):
     with pytest.raises(ValueError, match=message):
         read_new(content)
+
+
+def test_a_missing_code_is_suspected_in_a_new_table_too(read_new):
+    reading = read_new("tree,mass,when\n" + "".join(f"Oak,{mass},\n" for mass in [*range(12), -9999]))
+    assert "pass --missing -9999" in reading.warnings[0]
+
+
+def test_one_column_does_not_stand_for_two_that_differ_in_case(tmp_path):
+    (tmp_path / "new.csv").write_text("t,x\n1,2\n")
+    with pytest.raises(ValueError, match="no column 'T'"):
+        Table(tmp_path / "new.csv", ["t", "T", "X"])

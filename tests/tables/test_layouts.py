@@ -68,10 +68,12 @@ SAVED = {
     "separator line": "sep=;\n" + text(delimiter=";"),
     "two header rows": text([["", "inputs", "", "result"], HEADER, *ROWS]),
     "units": text([HEADER, ["", "m2", "", "1/s"], *ROWS]),
+    "one unit among dashes": text([HEADER, ["", "-", "", "$"], *ROWS]),
     "totals and a footnote": text([HEADER, *ROWS, [], ["Total", 21.359, "", 1258.75], ["Source: our survey"]]),
     "unnamed totals": text([HEADER, *ROWS, ["", 21.359, "", ""]]),
     "empty rows and columns": text([["", *row, ""] for row in [HEADER, *ROWS[:2], [""] * 4, *ROWS[2:], [""] * 4]]),
     "an index": text([["", *HEADER], *([index, *row] for index, row in enumerate(ROWS))]),
+    "an index that pandas read back": text([["Unnamed: 0", *HEADER], *([3 * i % 7, *r] for i, r in enumerate(ROWS))]),
     "short rows": text().replace(",\n", "\n"),
     "columns reversed": text([row[::-1] for row in [HEADER, *ROWS]]),
     "header in capitals": text([[name.upper() + " " for name in HEADER], *ROWS]),
@@ -87,7 +89,8 @@ def test_text_files(read, content, monkeypatch):
 
 
 def test_parquet(read, tmp_path):
-    pd.DataFrame(ROWS, columns=HEADER).astype({"site": "category"}).to_parquet(tmp_path / "table.parquet")
+    frame = pd.DataFrame(ROWS, columns=HEADER, index=[5, 3, 9, 1, 0, 7, 2])
+    frame.astype({"site": "category"}).to_parquet(tmp_path / "table.parquet")
     assert_is_the_table(read(tmp_path / "table.parquet"))
 
 

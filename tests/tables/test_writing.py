@@ -7,6 +7,7 @@ import pytest
 from openpyxl.styles import Font
 
 from probdicom.tables import workbook, writing
+from probdicom.tables.reading import added_names
 from probdicom.tables.table import Table
 from probdicom.tables.writing import check_writable, write_table
 
@@ -38,6 +39,16 @@ def test_a_text_file_changes_only_by_what_is_added(tmp_path, encoding):
     add(tmp_path / "in.csv", tmp_path / "out.csv", ",")
     expected = "".join(line.rstrip("\r\n") + new + line[len(line.rstrip("\r\n")) :] for line, new in lines)
     assert (tmp_path / "out.csv").read_bytes() == expected.encode(encoding)
+
+
+def test_added_names_keep_the_header_s_spelling(read, tmp_path):
+    target, path, out = "dust (µg/m³)", tmp_path / "table.csv", tmp_path / "out.csv"
+    reading = read((f"Größe,{target}\n" + "1,2\n2,3\n" * 3).encode("cp1252"), target)
+    names = added_names(reading.recipe.target)
+    write_table(Table(path, [target]), out, names, np.ones((6, 3)), ".")
+    assert out.read_text("cp1252").startswith(f"Größe,{target},{target}_predicted,")
+    with pytest.raises(ValueError, match="already has"):
+        check_writable(Table(out, [target]), path, names)
 
 
 def test_an_added_cell_that_holds_the_separator_is_quoted(tmp_path):
