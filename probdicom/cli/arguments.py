@@ -38,22 +38,30 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"probdicom {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands", required=True)
 
-    def command(name: str, summary: str, description: str) -> argparse.ArgumentParser:
+    def command(name: str, required: str, summary: str, description: str) -> argparse.ArgumentParser:
+        usage = f"%(prog)s {required} [options]"  # argparse would put TABLE last, where --missing swallows it
         # An abbreviation would stop working when a flag is added.
-        return commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        return commands.add_parser(name, help=summary, usage=usage, description=description, allow_abbrev=False)
 
     fill = command(
         "fill",
+        "TABLE --target COLUMN --out FILE",
         "write a table back with predictions for one of its columns",
         f"Write TABLE back with {_ADDS} added. Its own cells stay as they are. "
         "A row that has a label gets the prediction of a model that did not see that label.",
     )
     _add_fitting(fill, "FILE", _OUT_TABLE)
-    fit = command("fit", "learn a column, and save the model", "Learn COLUMN from TABLE, and save the model.")
+    fit = command(
+        "fit",
+        "TABLE --target COLUMN --out MODEL",
+        "learn a column, and save the model",
+        "Learn COLUMN from TABLE, and save the model.",
+    )
     _add_fitting(fit, "MODEL", "the model file to write")
 
     predict = command(
         "predict",
+        "MODEL TABLE --out FILE",
         "apply a saved model to another table",
         f"Write TABLE back with {_ADDS} added. It is read as the model's own table was, "
         "with the same missing-value codes. Columns are matched by name, and extra ones are kept.",
@@ -61,7 +69,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("model", type=Path, metavar="MODEL", help="a file that `probdicom fit` wrote")
     predict.add_argument("table", type=Path, metavar="TABLE", help="the rows to predict")
     predict.add_argument("--out", type=Path, required=True, metavar="FILE", help=_OUT_TABLE)
-    _add_level(predict)
+    _add_level(predict, None)
     _add_reading(predict)
     return parser
 
@@ -71,7 +79,7 @@ def _add_fitting(parser: argparse.ArgumentParser, out: str, out_help: str) -> No
     parser.add_argument("--target", required=True, metavar="COLUMN", help="the numbers to predict; 5 or more are known")
     parser.add_argument("--out", type=Path, required=True, metavar=out, help=out_help)
     parser.add_argument("--report", type=Path, metavar="HTML", help="also write a page on how far to trust the model")
-    _add_level(parser)
+    _add_level(parser, 0.9)
     _add_reading(parser).add_argument(
         "--ignore", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns not to predict from"
     )
@@ -89,10 +97,14 @@ def _add_fitting(parser: argparse.ArgumentParser, out: str, out_help: str) -> No
     fitting.add_argument("--effort", type=effort, default=1.0, metavar="X", help="0.1 for a quick look (default: 1)")
 
 
-def _add_level(parser: argparse.ArgumentParser) -> None:
+def _add_level(parser: argparse.ArgumentParser, default: float | None) -> None:
     level = _checked(float, lambda level: 0 < level < 1, "a share between 0 and 1, such as 0.9")
     parser.add_argument(
-        "--level", type=level, default=0.9, metavar="SHARE", help="of values that intervals hold (default: 0.9)"
+        "--level",
+        type=level,
+        default=default,
+        metavar="SHARE",
+        help=f"the share of true values that intervals should hold (default: {default or 'as in fit'})",
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -12,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 import probdicom
+from probdicom.cli.notes import Notes, from_json, to_json
 from probdicom.files import atomic
-from probdicom.tables.reading import Reading, Recipe, added_names, read_labelled, read_like
-from probdicom.tables.table import Table
+from probdicom.tables.reading import Reading, added_names, read_labelled, read_like
+from probdicom.tables.table import FORMATS, Table
 from probdicom.tables.text import counted, quoted
 from probdicom.tables.values import Conventions
 from probdicom.tables.writing import check_writable, write_table
@@ -35,17 +37,21 @@ def fill(arguments: Namespace) -> None:
         out = outputs.enter_context(atomic(arguments.out))
         _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), reading.mark))
         _report(arguments.report, outputs, model, table, reading, assessment)
-    filled = (
-        counted(assessment.blanks, "blank") if assessment.blanks else "its labels alone, as the target has no blank"
-    )
-    _conclude(arguments, assessment, f"{arguments.out}, with predictions for {filled}")
+    blanks = counted(assessment.blanks, "blank")
+    labels = counted(len(held_out.rows), "label")
+    _conclude(arguments, assessment, f"{arguments.out}, with predictions for {blanks} and held-out ones for {labels}")
 
 
 def fit(arguments: Namespace) -> None:
+    if arguments.out.suffix.lower() in FORMATS:
+        raise ValueError(f"`fit` writes a model, but {arguments.out} names a table. Use `fill`, or end it in .model.")
     table, reading = _read_labelled(arguments)
     model, assessment = _fit(arguments, table, reading)
+    from probdicom.report.verdict import headline
+
+    notes = Notes(reading.recipe, arguments.level, headline(assessment))
     with ExitStack() as outputs:
-        model.save(outputs.enter_context(atomic(arguments.out)), notes=reading.recipe.to_notes())
+        model.save(outputs.enter_context(atomic(arguments.out)), notes=to_json(notes))
         _report(arguments.report, outputs, model, table, reading, assessment)
     _conclude(arguments, assessment, f"the model {arguments.out}")
 
@@ -55,27 +61,25 @@ def predict(arguments: Namespace) -> None:
     if not arguments.model.is_file():
         raise ValueError(f"There is no model file {arguments.model}.")
     model = probdicom.load(arguments.model)
-    try:
-        recipe = Recipe.from_notes(model.notes_)
-    except (KeyError, TypeError):
-        raise ValueError(
-            f"{arguments.model.name} does not say how to read a table. Save a model with `probdicom fit`, "
-            "or apply this one in Python, through probdicom.load."
-        ) from None
-    table = Table(arguments.table, list(recipe.kinds), arguments.sheet)
-    names = added_names(recipe.target)
+    notes = from_json(model.notes_, arguments.model.name)
+    table = Table(arguments.table, list(notes.recipe.kinds), arguments.sheet)
+    names = added_names(notes.recipe.target)
     check_writable(table, arguments.out, names)
-    reading = read_like(table, recipe, _conventions(arguments))
+    reading = read_like(table, notes.recipe, _conventions(arguments))
     _describe(table, reading)
     table.release()
 
-    values = _predictions(model, reading.inputs, arguments.level)
+    level = arguments.level or notes.level
+    values = _predictions(model, reading.inputs, level)
     with atomic(arguments.out) as out:
         _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), reading.mark))
+    from probdicom.report.verdict import number
+
+    _print(notes.headline)
+    _print(f"Its held-out error (RMSE) was {number(model.held_out_rmse_)}, on rows like those that it learned from.")
     _print(
-        f"The model's held-out error (RMSE) was {model.held_out_rmse_:.4g}, on rows like those that it learned from."
+        f"Wrote {arguments.out}, with predictions and {level * 100:g} % intervals for {counted(len(values), 'row')}."
     )
-    _print(f"Wrote {arguments.out}, with predictions for {counted(len(values), 'row')}.")
 
 
 def _read_labelled(arguments: Namespace) -> tuple[Table, Reading]:
@@ -98,7 +102,15 @@ def _fit(arguments: Namespace, table: Table, reading: Reading) -> tuple[Any, "As
     model = probdicom.DiCoMRegressor(
         random_state=arguments.seed, device=arguments.device, effort=arguments.effort, verbose=True
     )
-    model.fit(reading.inputs, reading.labels, groups=reading.groups)
+
+    def keep(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        _warn([str(message)])
+        if category is UserWarning:  # about the data, so whoever reads only the report needs it too
+            reading.warnings.append(str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = keep
+        model.fit(reading.inputs, reading.labels, groups=reading.groups)
     return model, assess(model, reading, table.row_numbers, arguments.level)
 
 
@@ -151,9 +163,9 @@ def _describe(table: Table, reading: Reading) -> None:
     _warn(reading.warnings)
 
 
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"Warning: {message}", file=sys.stderr)
 
 
 def _conclude(arguments: Namespace, assessment: "Assessment", written: str) -> None:
@@ -161,7 +173,9 @@ def _conclude(arguments: Namespace, assessment: "Assessment", written: str) -> N
 
     for line in verdict(assessment):
         _print(line)
-    _print(f"Wrote {written}" + (f", and {arguments.report}." if arguments.report else ". --report FILE says more."))
+    _print(
+        f"Wrote {written}. " + (f"{arguments.report} says more." if arguments.report else "--report FILE says more.")
+    )
 
 
 def _print(line: str) -> None:

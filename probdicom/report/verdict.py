@@ -8,13 +8,14 @@ from probdicom.report.assessment import Assessment, covered
 from probdicom.tables.text import counted, quoted
 
 _LEAST_GAIN = 0.02
+_MANY_UNLIKE = 0.1  # fewer are outliers, and no reason to drop a column
 
 
 def verdict(assessment: Assessment) -> list[str]:
     held_out, unlike = assessment.held_out, len(assessment.unlike.rows)
     model, linear, mean = (number(assessment.rmse(name)) for name in ("model", "linear", "mean"))
     lines = [
-        _headline(assessment),
+        headline(assessment),
         f"Held-out error (RMSE) on {counted(len(held_out.rows), 'label')}, {assessment.held_out_by}: {model}. "
         f"A linear model's is {linear}, and the mean's {mean}.",
         f"The {assessment.level * 100:g} % intervals hold {percent(covered(held_out).mean())} of those labels, "
@@ -26,10 +27,11 @@ def verdict(assessment: Assessment) -> list[str]:
         lines.append("A linear model does better here.")
     if unlike:
         cause = f", mostly in {quoted([assessment.unlike.cause])}" if assessment.unlike.cause else ""
+        many = unlike > _MANY_UNLIKE * assessment.blanks
         lines.append(
             f"{unlike:,} of {counted(assessment.blanks, 'blank row')} {'is' if unlike == 1 else 'are'} unlike any "
             f"labelled row{cause}. Errors there may be larger than the intervals say."
-            + (" If that column should not matter, pass it to --ignore." if cause else "")
+            + (" If that column should not matter, pass it to --ignore." if cause and many else "")
         )
     if len(assessment.suspects):
         first = assessment.row_numbers[held_out.rows[assessment.suspects[0]]]
@@ -56,7 +58,7 @@ def percent(share: float) -> str:
     return f"{min(share * 100, 99) if share < 1 else share * 100:.0f} %"
 
 
-def _headline(assessment: Assessment) -> str:
+def headline(assessment: Assessment) -> str:
     target, gain = quoted([assessment.target]), 1 - assessment.rmse("model") / assessment.rmse("mean")
     if gain < _LEAST_GAIN:
         return f"The model is no better than the mean at predicting {target}. Do not rely on its predictions."

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,16 +31,6 @@ class Recipe:
     levels: dict[str, list[str]]  # of each column of categories
     units: dict[str, str]  # of each column of numbers that has one in its cells
     conventions: Conventions
-
-    def to_notes(self) -> dict[str, Any]:
-        return {"table": asdict(self)}
-
-    @classmethod
-    def from_notes(cls, notes: dict[str, Any]) -> "Recipe":
-        saved = notes["table"]
-        return cls(
-            saved["target"], saved["kinds"], saved["levels"], saved["units"], Conventions(**saved["conventions"])
-        )
 
 
 @dataclass

@@ -34,7 +34,7 @@ def made(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         assert run(f"{FILL} --out filled.csv") == 0
-        assert run("fit table.csv --target mass --effort 0.1 --out saved.model") == 0
+        assert run("fit table.csv --target mass --effort 0.1 --level 0.8 --out saved.model") == 0
     return folder, truth
 
 
@@ -69,7 +69,7 @@ def test_labels_get_held_out_predictions_and_blanks_the_model_s():
     np.testing.assert_allclose(filled.loc[::2, ADDED], expected, rtol=1e-5)
 
     pd.read_csv("table.csv").drop(columns="mass").iloc[:, ::-1].to_excel("new.xlsx", index=False)
-    assert run("predict saved.model new.xlsx --out new.parquet") == 0
+    assert run("predict saved.model new.xlsx --level 0.9 --out new.parquet") == 0
     np.testing.assert_allclose(pd.read_parquet("new.parquet").loc[1::2, ADDED], filled.loc[1::2, ADDED], atol=1e-3)
 
 
@@ -91,10 +91,11 @@ def test_time_keeps_each_stretch_in_one_fold():
     assert np.count_nonzero(np.diff(probdicom.load("saved.model").held_out(None).fold)) > 20
 
 
-def test_a_higher_level_widens_the_intervals():
-    for level in (0.5, 0.95):
-        assert run(f"predict saved.model table.csv --level {level} --out {level}.csv") == 0
-    narrow, wide = (pd.read_csv(name).eval("mass_upper - mass_lower") for name in ("0.5.csv", "0.95.csv"))
+def test_predict_keeps_the_fit_s_level_and_verdict_and_a_higher_level_widens_the_intervals(capsys):
+    assert run("predict saved.model table.csv --out narrow.csv") == 0
+    assert re.match("The model predicts 'mass' with .* 80 % intervals", capsys.readouterr().out, re.DOTALL)
+    assert run("predict saved.model table.csv --level 0.9 --out wide.csv") == 0
+    narrow, wide = (pd.read_csv(name).eval("mass_upper - mass_lower") for name in ("narrow.csv", "wide.csv"))
     assert (wide > narrow).all()
 
 
@@ -112,6 +113,7 @@ def test_a_higher_level_widens_the_intervals():
         (f"{FILL} --out .", "not a file"),
         (f"{FILL} --out filled.csv --level 0.999", "80 labels.*--level"),
         (f"{FILL} --out filled.csv --device abacus", "device must be"),
+        ("fit table.csv --target mass --out filled.csv", "writes a model"),
         ("predict saved.model narrow.csv --out filled.csv", "no column 'length'"),
         ("predict absent.model table.csv --out filled.csv", "no model file"),
         ("predict cut.model table.csv --out filled.csv", "cut.model"),
@@ -167,7 +169,7 @@ def test_an_interruption_while_writing_leaves_every_file_whole(stop, monkeypatch
 def test_help_imports_no_large_library():
     program = "from probdicom.cli.main import main; main(['fill', '--help'])"
     result = subprocess.run([sys.executable, "-X", "importtime", "-c", program], capture_output=True, text=True)
-    assert "--target COLUMN" in result.stdout
+    assert result.stdout.startswith("usage: probdicom fill TABLE --target COLUMN")
     assert not re.search(r"\| +(numpy|pandas|torch)$", result.stderr, re.MULTILINE)
 
 

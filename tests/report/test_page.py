@@ -45,7 +45,7 @@ def planted(tmp_path_factory):
     table["kind"] = random.choice(["<b>a</b>", "b"], 200)
     table[TARGET] = (table[INPUT] ** 2 + 0.3 * table["minor"] + random.normal(0, 0.1, 200))[:120]
     table.loc[40, TARGET] += 5
-    table.loc[150, "idle"] = 30
+    table.loc[[150, 160], "idle"] = [30, 20]
     return report(table, TARGET, tmp_path_factory.mktemp("planted"))
 
 
@@ -73,6 +73,8 @@ def test_the_planted_input_label_and_row_come_first(planted):
     assert sections["Which inputs matter"][2:6:2] == [INPUT, "minor"]
     assert sections["Labels that look wrong"][5] == "42"
     assert sections["Rows unlike any labelled one"][5:8] == ["152", "idle", "30"]
+    (line,) = [line for line in next(iter(sections.values())) if "mostly in 'idle'" in line]
+    assert "--ignore" not in line  # two outliers are no reason to drop a column
     assert len(sections["Rows unlike any labelled one"]) < 25
     weights = [int(text[:-2]) for text in sections["Each view's weight"] if re.fullmatch(r"-?\d+ %", text)]
     assert sum(weights) == pytest.approx(100, abs=3)
@@ -86,7 +88,7 @@ def test_the_first_line_says_when_there_is_nothing_to_learn(tmp_path, capsys):
     assert "no better than the mean" in capsys.readouterr().out.splitlines()[0]
 
 
-def test_the_verdict_says_when_held_out_groups_escape_their_intervals(tmp_path):
+def test_the_verdict_says_when_held_out_groups_escape_their_intervals(tmp_path, capsys):
     random, farm = np.random.default_rng(0), np.arange(90) // 30
     table = pd.DataFrame({"x": random.normal(size=90), "farm": farm})
     table["y"] = table["x"] + random.normal(size=90) * np.where(farm == 0, 10, 0.1)
@@ -94,6 +96,8 @@ def test_the_verdict_says_when_held_out_groups_escape_their_intervals(tmp_path):
     lines = next(iter(page.sections.values()))
     assert "by 'farm'" in lines[0]
     assert lines[2].startswith("That is too few")
+    assert "only 3 groups" in lines[-1]  # the estimator's warning
+    assert capsys.readouterr().err.count(f"Warning: {lines[-1]}") == 1
 
 
 def test_a_gain_in_one_group_alone_is_not_clear():

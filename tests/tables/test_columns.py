@@ -1,10 +1,8 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from probdicom.tables.reading import Recipe, read_like
+from probdicom.tables.reading import read_like
 from probdicom.tables.table import Table
 from probdicom.tables.values import Conventions
 
@@ -164,11 +162,10 @@ def test_time_is_cut_where_the_labels_are(read):
 @pytest.fixture
 def read_new(read, tmp_path):
     rows = (f"1{row + 2}/02/2024;{row},5 kg;{'Oak' if row % 2 else 'Elm'};{row}\n" for row in range(1, 7))
-    notes = json.dumps(read("when;mass;tree;y\n" + "".join(rows), missing=["-99"]).recipe.to_notes())
+    recipe = read("when;mass;tree;y\n" + "".join(rows), missing=["-99"]).recipe
 
     def read_new(content):
         (tmp_path / "new.csv").write_text(content)
-        recipe = Recipe.from_notes(json.loads(notes))
         return read_like(Table(tmp_path / "new.csv", list(recipe.kinds)), recipe, Conventions())
 
     return read_new

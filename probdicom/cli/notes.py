@@ -1,0 +1,52 @@
+"""What `probdicom fit` keeps in a model's notes for `probdicom predict`.
+
+Saved models must keep working: a key, a kind of column or a convention that is added or changed needs a new
+`VERSION`, a migration in `from_json`, and the older notes kept in the tests.
+"""
+
+from typing import Any, NamedTuple
+
+from probdicom.tables.reading import Recipe
+from probdicom.tables.values import Conventions
+
+VERSION = 1
+
+
+class Notes(NamedTuple):
+    recipe: Recipe
+    level: float
+    headline: str  # the verdict's first line
+
+
+def to_json(notes: Notes) -> dict[str, Any]:
+    recipe, conventions = notes.recipe, notes.recipe.conventions
+    return {
+        "command": {
+            "version": VERSION,
+            "target": recipe.target,
+            "kinds": recipe.kinds,
+            "categories": recipe.levels,
+            "units": recipe.units,
+            "missing": conventions.missing,
+            "decimal": conventions.mark,
+            "dates": conventions.order,
+            "level": notes.level,
+            "headline": notes.headline,
+        }
+    }
+
+
+def from_json(notes: Any, name: str) -> Notes:
+    """`name` is the model file's, for messages."""
+    try:
+        saved = notes["command"]
+        if saved["version"] > VERSION:
+            raise ValueError(f"{name} is from a newer probdicom, which reads tables another way. Upgrade probdicom.")
+        conventions = Conventions(saved["missing"], saved["decimal"], saved["dates"])
+        recipe = Recipe(saved["target"], saved["kinds"], saved["categories"], saved["units"], conventions)
+        return Notes(recipe, saved["level"], saved["headline"])
+    except (KeyError, TypeError):
+        raise ValueError(
+            f"{name} does not say how to read a table. Save a model with `probdicom fit`, "
+            "or apply this one in Python, through probdicom.load."
+        ) from None
