@@ -117,6 +117,8 @@ def _fit(arguments: Namespace, table: Table, reading: Reading) -> tuple[Any, "As
 def _predictions(model: Any, inputs: pd.DataFrame, level: float) -> np.ndarray:
     """The prediction and its bounds, (rows, 3). It lies midway between them, which spares a second pass."""
     bounds = model.predict_interval(inputs, level)
+    if (negative := int((bounds.mean(1) < 0).sum())) and model.held_out(None).observed.min() >= 0:
+        _warn([f"No label is negative, but the prediction is in {counted(negative, 'row')}. Nothing is clipped at 0."])
     return np.column_stack([bounds.mean(1), bounds])
 
 

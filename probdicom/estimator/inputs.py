@@ -49,7 +49,7 @@ def warn_of_wild_labels(targets: np.ndarray, labelled: np.ndarray) -> None:
         shares = np.square((y - loc) / scale) / len(y)
         if len(np.unique(y)) >= 20 and shares.max() > 0.8:
             warnings.warn(
-                f"The label {y[shares.argmax()]:g} makes up {shares.max():.0%} of the labels' variance, and will "
+                f"The label {y[shares.argmax()]:.12g} makes up {shares.max():.0%} of the labels' variance, and will "
                 "distort every prediction. Blank it if it is wrong; if not, consider the logarithm of the labels.",
                 stacklevel=3,
             )
