@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -54,3 +56,12 @@ def test_the_readme_example_runs_when_installed_outside_the_checkout(source, tmp
     printed, location = python("-c", program, cwd=tmp_path, env=environment).decode().splitlines()
     assert Path(location).is_relative_to(site)
     assert float(printed.split()[-1]) > 0.2
+
+
+def test_the_api_page_lists_the_public_names_and_no_others():
+    listed = defaultdict(set)
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    for module, names in re.findall(r"^\| `(probdicom[.\w]*)` \| (.*?) \|", page, re.MULTILINE):
+        listed[module] |= set(re.findall(r"`(\w+)`", names))
+        listed["probdicom"] |= set(module.split(".")[1:])
+    assert listed == {module: set(import_module(module).__all__) for module in listed}
