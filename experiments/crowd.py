@@ -1,6 +1,6 @@
 """Crowd counting on ShanghaiTech Part A: the paper's Table 4.
 
-Finished cells and a checkpoint of each epoch are kept in --out, so an interrupted study goes on where it stopped.
+Finished cells and checkpoints are kept in --out, so an interrupted study goes on where it stopped.
 Each cell also saves its network under counters/, for crowd_count.py.
 """
 
@@ -16,6 +16,7 @@ import crowd_report
 import crowd_weights
 import pandas as pd
 import study
+import torch
 from crowd_batches import Crops
 from crowd_cell import METHODS, Protocol, Task
 from crowd_networks import NETWORKS
@@ -59,10 +60,13 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--weights", help="of the front end: a name on Hugging Face, or a file")
     parser.add_argument("--data", type=Path, metavar="DIR", help="holds train_data and test_data")
     parser.add_argument("--epochs", type=study.at_least(1), help="default: the protocol's")
-    parser.add_argument("--bfloat16", action="store_true", help="mixed precision on a CPU too; slow unless it has it")
+    parser.add_argument(
+        "--bfloat16", action=argparse.BooleanOptionalAction, help="mixed precision; default: on a GPU that has it"
+    )
     args = parser.parse_args(argv)
     args.network = args.network or ("csrnet" if args.device.type == "cuda" or args.protocol == "paper" else "light")
-    args.bfloat16 |= args.device.type == "cuda"
+    if args.bfloat16 is None:
+        args.bfloat16 = args.device.type == "cuda" and torch.cuda.get_device_capability(args.device)[0] >= 8
     args.out = args.out or Path("results", f"crowd-{args.network}-{args.protocol}")
     return args
 

@@ -76,7 +76,8 @@ def run(task: Task, method: str, labels: int, seed: int) -> dict[str, Any]:
     protocol = task.protocol
 
     def trained(kappas: tuple[float, float], labelled: Sequence[Example], epochs: int, stage: str) -> DensityNetwork:
-        checkpoint = Checkpoint(checkpoints / f"{stage}.pt", task.settings | {"kappas": kappas})
+        every = max(epochs // 50, 1)  # CSRNet's file is a quarter of a gigabyte, and its epochs can be short
+        checkpoint = Checkpoint(checkpoints / f"{stage}.pt", task.settings | {"kappas": kappas}, every=every)
         return fit(task, views, kappas, labelled, unlabelled if consistent else [], epochs, seed, checkpoint)
 
     candidates = list(

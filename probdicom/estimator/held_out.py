@@ -1,6 +1,7 @@
 """Predictions of labels that were held out, and the intervals that they support."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
@@ -42,6 +43,12 @@ class Residuals:
             raise ValueError(
                 f"A {100 * level:g} % interval needs {_needed(level)} held-out labels, and there are {count}. "
                 f"They support a level of up to {math.floor(1000 * count / (count + 1)) / 1000:g}."
+            )
+        if level > 0.9 and (groups := self.group.max() + 1) < _needed(level):  # up to 0.9, `fit` has warned
+            warnings.warn(
+                f"A {100 * level:g} % interval is sure to hold for a new group only with {_needed(level)} groups "
+                f"of labels, and there are {groups}.",
+                stacklevel=1,
             )
         return self._quantile(level, slice(None))
 

@@ -20,11 +20,13 @@ class Checkpoint:
 
     `settings` holds plain values that identify the run: a file written under others is refused.
     `records` is the caller's own log of plain values. It is saved too, and refilled in place on loading.
+    The trainer writes it after `every` so many epochs, and at the end.
     """
 
     path: Path
     settings: Mapping[str, Any] = field(default_factory=dict)
     records: list[Any] = field(default_factory=list)
+    every: int = 1
 
     def __post_init__(self) -> None:
         # A NumPy scalar, as from a loop over np.linspace, would be written but refused on reading.

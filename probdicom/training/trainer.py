@@ -157,7 +157,7 @@ def train(
                 active = active[going_on]
                 if len(active):
                     keep_runs(objective, going_on, optimizer)
-            if checkpoint is not None:
+            if checkpoint is not None and (epoch % checkpoint.every == 0 or epoch == max_epochs or not len(active)):
                 checkpoint.save(parts.state() | {"outcome": list(outcome), "active": active, "best_state": best_state})
             if not len(active):
                 break

@@ -58,3 +58,5 @@ def test_intervals_hold_for_a_new_group_however_much_its_rows_err_together(share
         residuals = Residuals(np.arange(200), group, group % 5, errors, 0 * errors, 1 + 0 * errors)
         coverages.append(halfnorm.cdf(residuals.multiplier(0.9)))
     assert 0.895 < np.mean(coverages) < 0.925
+    with pytest.warns(UserWarning, match="only with 99 groups of labels, and there are 10"):
+        residuals.multiplier(0.99)

@@ -165,6 +165,14 @@ def test_csrnet_takes_a_step_of_the_papers_protocol(arguments, tmp_path):
     assert new < old
 
 
+@pytest.mark.cuda
+def test_csrnet_runs_a_whole_study_on_the_gpu(arguments, tmp_path):
+    save_file(CSRNet(1).front.state_dict(), weights := tmp_path / "vgg.safetensors")
+    options = ["--device", "cuda", "--weights", str(weights), "--methods", "dicom-b-4", "--epochs", "1"]
+    assert crowd.main([*arguments, *options, "--protocol", "paper"]) == 0
+    assert np.isfinite(pd.read_csv(tmp_path / "out" / "results.csv").mae).all()
+
+
 def test_a_study_writes_its_files_resumes_and_counts_photographs(arguments, data, tmp_path, capsys, monkeypatch):
     assert crowd.main(arguments) == 0
     out = tmp_path / "out"

@@ -26,8 +26,8 @@ class Noisy(nn.Module):
         return (self.epoch - self.peak).abs()
 
 
-def run(peaks, path=None, crash_at=None, width=3, device="cpu"):
-    objective, checkpoint, epochs = Noisy(peaks, width).to(device), path and Checkpoint(path), []
+def run(peaks, path=None, crash_at=None, width=3, device="cpu", every=1):
+    objective, checkpoint, epochs = Noisy(peaks, width).to(device), path and Checkpoint(path, every=every), []
     optimizer = torch.optim.Adam(objective.parameters())
     scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=16)
 
@@ -60,6 +60,16 @@ def test_other_networks_are_refused(tmp_path):
     run([1.0], tmp_path / "run.pt")
     with pytest.raises(ValueError, match="networks of other shapes"):
         run([1.0], tmp_path / "run.pt", width=4)
+
+
+def test_a_checkpoint_written_less_often_resumes_exactly_and_holds_the_end(tmp_path):
+    path = tmp_path / "run.pt"
+    with pytest.raises(KeyboardInterrupt):
+        run([8.0], path, crash_at=6, every=3)
+    resumed, epochs = run([8.0], path, every=3)
+    assert epochs == [4, 5, 6, 7, 8]
+    torch.testing.assert_close(resumed, run([8.0])[0], rtol=0, atol=0)
+    assert run([8.0], path, every=3)[1] == []
 
 
 def test_a_failed_write_keeps_the_last_checkpoint(tmp_path):
