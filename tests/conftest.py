@@ -1,8 +1,14 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pyro
 import pytest
 import torch
+
+
+def pytest_configure():
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # for xdist's workers and the tests' own processes, as below
 
 
 def pytest_runtest_setup(item):
