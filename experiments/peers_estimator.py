@@ -11,6 +11,7 @@ from probdicom.datasets import Split
 from probdicom.ensemble.committee import BUILT_IN
 from probdicom.ensemble.weighting import effective_scales, join
 from probdicom.estimator.ensemble import Ensemble
+from probdicom.estimator.held_out import root_mean_square
 
 ESTIMATOR = "probdicom"
 SHIFTED = "shifted"
@@ -62,7 +63,7 @@ def ablations(model: Any, data: Split) -> dict[str, float]:
     means = {
         LABELLED_ONLY: join(alone, model.alone.committees[0].scales),
         "equal weights": views.mean(1),
-        "weights that ignore correlation": join(views, np.sqrt(np.mean(errors**2, 0))),
+        "weights that ignore correlation": join(views, root_mean_square(errors)),
     }
     for index, name in enumerate(BUILT_IN):
         others = np.arange(len(BUILT_IN)) != index

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from probdicom.datasets import Split
+from probdicom.estimator.held_out import root_mean_square
 
 LEVEL, CONFORMAL_FOLDS = 0.9, 5
 _MAX_LENGTH_SCALES = 100
@@ -66,7 +67,7 @@ def run_peer(name: str, data: Split, seed: int) -> dict[str, float]:
             ]
         )
     mean = model.predict(data.X_test)
-    std = model.predict(data.X_test, return_std=True)[1] if name == "gp" else np.sqrt(np.mean(residuals**2))
+    std = model.predict(data.X_test, return_std=True)[1] if name == "gp" else root_mean_square(residuals)
     half_width = conformal_bound(residuals)
     return scores(data.y_test, mean, std, mean[:, None] + [-half_width, half_width]) | {"seconds": seconds}
 
@@ -86,4 +87,4 @@ def scores(y: np.ndarray, mean: np.ndarray, std: np.ndarray, interval: np.ndarra
 
 
 def rmse(y: np.ndarray, mean: np.ndarray) -> float:
-    return float(np.sqrt(np.mean((y - mean) ** 2)))
+    return float(root_mean_square(y - mean))

@@ -23,8 +23,8 @@ from methods import Protocol
 from uci_data import BUNDLED, available, load_split
 
 from probdicom.datasets import UCI_TASKS, DataUnavailableError
-from probdicom.estimator.inputs import MIN_LABELS
 from probdicom.estimator.regressor import PAPER_GRID
+from probdicom.minimums import MIN_LABELS
 
 PROTOCOLS = {
     "quick": Protocol(kappas=(0.1, 1.0), max_epochs=200, patience=60, learning_rate=3e-3),

@@ -15,6 +15,7 @@ import pandas as pd
 import probdicom
 from probdicom.cli.notes import Notes, from_json, to_json
 from probdicom.files import atomic
+from probdicom.minimums import highest_level
 from probdicom.tables.reading import Reading, added_names, read_labelled, read_like
 from probdicom.tables.table import FORMATS, Table
 from probdicom.tables.text import counted, quoted
@@ -89,7 +90,7 @@ def _read_labelled(arguments: Namespace) -> tuple[Table, Reading]:
     reading = read_labelled(table, arguments.target, conventions, arguments.ignore, arguments.group, arguments.time)
     labels = int(np.isfinite(reading.labels).sum())
     if arguments.level > labels / (labels + 1):  # the most that a conformal interval can promise
-        most = np.floor(1000 * labels / (labels + 1)) / 1000
+        most = highest_level(labels)
         raise ValueError(f"{labels} labels cannot support a level of {arguments.level:g}. Pass --level {most} or less.")
     table.release()
     return table, reading
@@ -117,9 +118,10 @@ def _fit(arguments: Namespace, table: Table, reading: Reading) -> tuple[Any, "As
 def _predictions(model: Any, inputs: pd.DataFrame, level: float) -> np.ndarray:
     """The prediction and its bounds, (rows, 3). It lies midway between them, which spares a second pass."""
     bounds = model.predict_interval(inputs, level)
-    if (negative := int((bounds.mean(1) < 0).sum())) and model.held_out(None).observed.min() >= 0:
+    predicted = bounds.mean(1)
+    if (negative := int((predicted < 0).sum())) and model.held_out(None).observed.min() >= 0:
         _warn([f"No label is negative, but the prediction is in {counted(negative, 'row')}. Nothing is clipped at 0."])
-    return np.column_stack([bounds.mean(1), bounds])
+    return np.column_stack([predicted, bounds])
 
 
 def _rounded(values: np.ndarray, error: float) -> np.ndarray:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probdicom.minimums import USUAL_LEVEL, highest_level, needed_for
+
 
 class HeldOut(NamedTuple):
     """An entry per held-out label. `rows` are their positions in the `X` that was fitted."""
@@ -39,14 +41,15 @@ class Residuals:
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must lie between 0 and 1, as 0.9 does for 90 %; got {level!r}.")
         count = len(self.rows)
-        if count < _needed(level):
+        if count < needed_for(level):
             raise ValueError(
-                f"A {100 * level:g} % interval needs {_needed(level)} held-out labels, and there are {count}. "
-                f"They support a level of up to {math.floor(1000 * count / (count + 1)) / 1000:g}."
+                f"A {100 * level:g} % interval needs {needed_for(level)} held-out labels, and there are {count}. "
+                f"They support a level of up to {highest_level(count):g}."
             )
-        if level > 0.9 and (groups := self.group.max() + 1) < _needed(level):  # up to 0.9, `fit` has warned
+        groups = self.group.max() + 1
+        if level > USUAL_LEVEL and groups < needed_for(level):  # up to the usual level, `fit` has warned
             warnings.warn(
-                f"A {100 * level:g} % interval is sure to hold for a new group only with {_needed(level)} groups "
+                f"A {100 * level:g} % interval is sure to hold for a new group only with {needed_for(level)} groups "
                 f"of labels, and there are {groups}.",
                 stacklevel=1,
             )
@@ -59,7 +62,7 @@ class Residuals:
             half = self.std * self.multiplier(level)
             for fold in np.unique(self.fold):
                 others = self.fold != fold
-                if others.sum() >= _needed(level):
+                if others.sum() >= needed_for(level):
                     half[~others] = self.std[~others] * self._quantile(level, others)
         parts = self.observed, self.predicted, self.std, self.predicted - half, self.predicted + half
         return HeldOut(self.rows.copy(), self.fold.copy(), *(part.reshape(-1, *shape).copy() for part in parts))
@@ -81,10 +84,6 @@ def _conformal(sizes: np.ndarray, group: np.ndarray, level: float) -> float:
     misses = np.bincount(group, sizes > quantile(level)) / counts
     independent = (len(counts) - 1) * level * (1 - level) / max(misses.var(), 1e-12)
     return quantile(level * (1 + 1 / np.clip(independent, len(counts), len(sizes))))
-
-
-def _needed(level: float) -> int:
-    return max(math.ceil(level / (1 - level) - 1e-6), 1)
 
 
 def root_mean_square(errors: np.ndarray) -> np.ndarray:

@@ -9,9 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from probdicom.ensemble.features import moments
-
-MIN_LABELS = 5
-_ENOUGH_GROUPS = 9  # as many as a 90 % interval needs, were all rows of a group to err alike
+from probdicom.minimums import MIN_GROUPS, MIN_LABELS, USUAL_LEVEL, needed_for
 
 
 def check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -62,14 +60,15 @@ def check_groups(groups: ArrayLike | None, labelled: np.ndarray) -> np.ndarray:
     names = np.asarray(groups, dtype=object)
     if names.shape != labelled.shape:
         raise ValueError(f"groups needs one value for each of the {len(labelled)} rows; got the shape {names.shape}.")
-    numbers, _ = pd.factorize(names[labelled])
+    numbers, distinct = pd.factorize(names[labelled])
     if numbers.min() < 0:
         raise ValueError(f"Row {np.flatnonzero(labelled)[numbers.argmin()]} has a label but no value in groups.")
-    if numbers.max() < 2:
-        raise ValueError(f"The labelled rows come from {numbers.max() + 1} of the groups; holding them out needs 3.")
-    if numbers.max() + 1 < min(_ENOUGH_GROUPS, len(numbers)):
+    count = len(distinct)
+    if count < MIN_GROUPS:
+        raise ValueError(f"The labelled rows come from {count} of the groups; holding them out needs {MIN_GROUPS}.")
+    if count < min(needed_for(USUAL_LEVEL), len(numbers)):  # all rows of a group may err alike
         warnings.warn(
-            f"The labels come from only {numbers.max() + 1} groups, so intervals may be too narrow for a new group.",
+            f"The labels come from only {count} groups, so intervals may be too narrow for a new group.",
             stacklevel=3,
         )
     return numbers

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 
+from probdicom.estimator.held_out import root_mean_square
 from probdicom.report.unlike import Unlike, find_unlike
 from probdicom.tables.reading import Reading
 
@@ -31,7 +32,7 @@ class Assessment:
     blanks: int
 
     def rmse(self, name: str) -> float:
-        return float(np.sqrt(np.mean(self.errors[name] ** 2)))
+        return float(root_mean_square(self.errors[name]))
 
 
 def assess(model: Any, reading: Reading, row_numbers: np.ndarray, level: float) -> Assessment:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probdicom.minimums import MIN_GROUPS, MIN_LABELS
 from probdicom.tables.kinds import kind_of, suspected_code, why_useless
 from probdicom.tables.numbers import unit_of
 from probdicom.tables.source import progress
@@ -16,7 +17,6 @@ from probdicom.tables.table import Table
 from probdicom.tables.text import counted, fold, quoted
 from probdicom.tables.values import Column, Conventions, Parser
 
-MIN_LABELS, MIN_GROUPS = 5, 3  # the estimator's, checked here before it is imported
 TIME_BLOCKS = 10
 _KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
 _NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are what pandas calls its index
