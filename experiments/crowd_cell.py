@@ -15,8 +15,8 @@ from crowd_networks import DensityNetwork, read
 from crowd_weights import Counter, pretrained, save_counter
 from torch.optim.lr_scheduler import OneCycleLR
 
-from probdicom.objectives.dicom import DiCoMObjective
 from probdicom.training.checkpoint import Checkpoint
+from probdicom.training.dicom import DiCoMObjective
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
 

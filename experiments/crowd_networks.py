@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from probdicom.consensus import posterior
 from probdicom.consensus.priors import PAPER_SCALE
-from probdicom.views.resnet import stage
+from probdicom.views.neural.resnet import stage
 
 STRIDE = 8  # pixels per cell of a density map
 IMAGENET_MEAN, IMAGENET_SCALE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 from probdicom.datasets import load_images
-from probdicom.views.resnet import cifar_resnet
+from probdicom.views.neural.resnet import cifar_resnet
 
 NETWORKS = ("mlp", "resnet20", "resnet32")
 

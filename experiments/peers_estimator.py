@@ -8,10 +8,10 @@ from peers_methods import LEVEL, conformal_bound, rmse, scores
 
 from probdicom import DiCoMRegressor
 from probdicom.datasets import Split
-from probdicom.ensemble.committee import BUILT_IN
-from probdicom.ensemble.weighting import effective_scales, join
 from probdicom.estimator.ensemble import Ensemble
 from probdicom.estimator.held_out import root_mean_square
+from probdicom.estimator.weighting import effective_scales, join
+from probdicom.views.tabular.catalogue import BUILT_IN
 
 ESTIMATOR = "probdicom"
 SHIFTED = "shifted"

@@ -21,7 +21,7 @@ from tqdm.auto import tqdm
 from probdicom.estimator.regressor import PAPER_GRID
 from probdicom.training.batches import Batch, Batches
 from probdicom.training.scope import seeded
-from probdicom.views.networks import BODY_WIDTHS, HEAD_WIDTH
+from probdicom.views.neural.networks import BODY_WIDTHS, HEAD_WIDTH
 
 VALIDATION_ROWS = 30
 

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 from probdicom.consensus import collapsed
 from probdicom.consensus.priors import PAPER_SCALE
 from probdicom.consensus.programs import label_given_views
-from probdicom.estimator.methods import parse_method
-from probdicom.estimator.search import MAX_GRAD_NORM, MOMENTUM, WEIGHT_DECAY, Search
-from probdicom.objectives.tempering import Temper, TemperedConsensus
+from probdicom.consensus.tempering import Temper, TemperedConsensus
 from probdicom.training.batches import Batch, Batches
 from probdicom.training.compiled import CompiledGradients
 from probdicom.training.trainer import Gradients, backpropagate
-from probdicom.views.networks import BODY_WIDTHS, HEAD_WIDTH, NETWORK_NOISE
+from probdicom.views.neural.methods import parse_method
+from probdicom.views.neural.networks import BODY_WIDTHS, HEAD_WIDTH, NETWORK_NOISE
+from probdicom.views.neural.search import MAX_GRAD_NORM, MOMENTUM, WEIGHT_DECAY, Search
 
 Engine = Callable[[Tensor, Batches, Batch, int], float]  # grid, batches, validation rows, epochs
 N_VIEWS = 2

@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 from paired import Difference
 from torch import Tensor
 
-from probdicom.estimator.search import MAX_GRAD_NORM
-from probdicom.objectives.dicom import DiCoMObjective
 from probdicom.training.batches import Batch, Batches
+from probdicom.training.dicom import DiCoMObjective
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
-from probdicom.views.base import Views
-from probdicom.views.layers import StackedMLP
-from probdicom.views.networks import NETWORK_NOISE
+from probdicom.views.neural.base import Views
+from probdicom.views.neural.layers import StackedMLP
+from probdicom.views.neural.networks import NETWORK_NOISE
+from probdicom.views.neural.search import MAX_GRAD_NORM
 
 INPUTS, HIDDEN, OUTPUTS, N_VIEWS, NOISE = 30, 2, 2, 5, 0.3
 LABELLED, UNLABELLED, TEST, SHOWN = 100, 1000, 1000, 8

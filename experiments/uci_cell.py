@@ -11,8 +11,8 @@ from methods import Fit, Protocol, Task
 from scipy.stats import norm
 from uci_data import load_split
 
-from probdicom.estimator.preparation import prepare
 from probdicom.training.scope import resolve_device
+from probdicom.views.neural.preparation import prepare
 
 VALIDATION_FRACTION = 0.1
 JOINT = "kappa-ablations"  # the cell that fits all of `uci_dicom.KAPPA_ABLATIONS`

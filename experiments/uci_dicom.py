@@ -9,13 +9,13 @@ from methods import Fit, Task
 from torch import Tensor, nn
 
 from probdicom.consensus import Prior
-from probdicom.estimator.methods import Method, parse_method
+from probdicom.consensus.tempering import TemperedConsensus
 from probdicom.estimator.predictor import Predictor
-from probdicom.estimator.search import KL_WEIGHT, Search, kappa_grid, search_table
-from probdicom.objectives.tempering import TemperedConsensus
 from probdicom.training.compiled import CompiledGradients
 from probdicom.training.runs import keep_runs
 from probdicom.training.trainer import DivergenceError, Gradients, Outcome, backpropagate
+from probdicom.views.neural.methods import Method, parse_method
+from probdicom.views.neural.search import KL_WEIGHT, Search, kappa_grid, search_table
 
 # Suffixes of the Bayesian methods, with the weights of the mutual-learning paper.
 DIVERSITIES = {

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from probdicom import checks, consensus, datasets, mutual
     from probdicom.estimator.regressor import DiCoMRegressor, load
-    from probdicom.objectives.scales import FittedPrior, fit_prior
+    from probdicom.training.prior_fit import FittedPrior, fit_prior
     from probdicom.training.trainer import DivergenceError
-    from probdicom.views.bayesian import BayesianNetwork
+    from probdicom.views.neural.bayesian import BayesianNetwork
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,11 +25,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "BayesianNetwork": "views.bayesian",
+    "BayesianNetwork": "views.neural.bayesian",
     "DiCoMRegressor": "estimator.regressor",
     "DivergenceError": "training.trainer",
-    "FittedPrior": "objectives.scales",
-    "fit_prior": "objectives.scales",
+    "FittedPrior": "training.prior_fit",
+    "fit_prior": "training.prior_fit",
     "load": "estimator.regressor",
 }
 

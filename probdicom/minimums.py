@@ -14,3 +14,10 @@ def needed_for(level: float) -> int:
 def highest_level(count: int) -> float:
     """That which `count` of them support, rounded down for a message."""
     return math.floor(1000 * count / (count + 1)) / 1000
+
+
+def check_label_count(count: int) -> None:
+    if count < MIN_LABELS:
+        raise ValueError(
+            f"Too few labels: y has {count} labelled rows (n_samples={count}), and fitting needs at least {MIN_LABELS}."
+        )

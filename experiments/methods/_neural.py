@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from methods import Fit, Task
-from probdicom.estimator.search import MAX_GRAD_NORM, paper_sgd, search_table
 from probdicom.training.batches import Batches
 from probdicom.training.runs import keep_runs
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
-from probdicom.views.base import LocalModule
-from probdicom.views.layers import StackedMLP
-from probdicom.views.networks import BODY_WIDTHS, HEAD_WIDTH
+from probdicom.views.neural.base import LocalModule
+from probdicom.views.neural.layers import StackedMLP
+from probdicom.views.neural.networks import BODY_WIDTHS, HEAD_WIDTH
+from probdicom.views.neural.search import MAX_GRAD_NORM, paper_sgd, search_table
 
 
 class Network(LocalModule):

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from methods import Fit, Task
 from methods._neural import Objective, fit_runs
-from probdicom.objectives.dicom import DiCoMObjective
 from probdicom.training.batches import Batch
-from probdicom.views.networks import MultiNetwork
+from probdicom.training.dicom import DiCoMObjective
+from probdicom.views.neural.networks import MultiNetwork
 
 
 class DiverseEverywhere(Objective):

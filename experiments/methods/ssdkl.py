@@ -14,7 +14,7 @@ from torch.distributions import MultivariateNormal
 from methods import Fit, Task
 from methods._neural import Network, Objective, fit_runs
 from probdicom.training.batches import Batch, Batches
-from probdicom.views.networks import HEAD_WIDTH
+from probdicom.views.neural.networks import HEAD_WIDTH
 
 MIN_NOISE = 1e-3  # a variance; it keeps the covariance invertible in float32
 KERNEL_LEARNING_RATE = 0.05

@@ -14,30 +14,30 @@ import pandas as pd
 
 import probdicom
 from probdicom.cli.notes import Notes, from_json, to_json
+from probdicom.cli.tables.reading import Parsed, added_names, read_labelled, read_like
+from probdicom.cli.tables.table import FORMATS, Table
+from probdicom.cli.tables.text import counted, quoted
+from probdicom.cli.tables.values import Conventions
+from probdicom.cli.tables.writing import check_writable, write_table
 from probdicom.files import atomic
 from probdicom.minimums import highest_level
-from probdicom.tables.reading import Reading, added_names, read_labelled, read_like
-from probdicom.tables.table import FORMATS, Table
-from probdicom.tables.text import counted, quoted
-from probdicom.tables.values import Conventions
-from probdicom.tables.writing import check_writable, write_table
 
 if TYPE_CHECKING:
-    from probdicom.report.assessment import Assessment
+    from probdicom.cli.report.assessment import Assessment
 
 
 def fill(arguments: Namespace) -> None:
-    table, reading = _read_labelled(arguments)
-    names = added_names(reading.recipe.target)
+    table, parsed = _read_labelled(arguments)
+    names = added_names(parsed.recipe.target)
     check_writable(table, arguments.out, names)
-    model, assessment = _fit(arguments, table, reading)
+    model, assessment = _fit(arguments, table, parsed)
 
-    values, held_out = _predictions(model, reading.inputs, arguments.level), assessment.held_out
+    values, held_out = _predictions(model, parsed.inputs, arguments.level), assessment.held_out
     values[held_out.rows] = np.column_stack([held_out.predicted, held_out.lower, held_out.upper])
     with ExitStack() as outputs:  # neither replaces an earlier file until both are written
         out = outputs.enter_context(atomic(arguments.out))
-        _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), reading.mark))
-        _report(arguments.report, outputs, model, table, reading, assessment)
+        _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), parsed.mark))
+        _report(arguments.report, outputs, model, table, parsed, assessment)
     blanks = counted(assessment.blanks, "blank")
     labels = counted(len(held_out.rows), "label")
     _conclude(arguments, assessment, f"{arguments.out}, with predictions for {blanks} and held-out ones for {labels}")
@@ -46,14 +46,14 @@ def fill(arguments: Namespace) -> None:
 def fit(arguments: Namespace) -> None:
     if arguments.out.suffix.lower() in FORMATS:
         raise ValueError(f"`fit` writes a model, but {arguments.out} names a table. Use `fill`, or end it in .model.")
-    table, reading = _read_labelled(arguments)
-    model, assessment = _fit(arguments, table, reading)
-    from probdicom.report.verdict import headline
+    table, parsed = _read_labelled(arguments)
+    model, assessment = _fit(arguments, table, parsed)
+    from probdicom.cli.report.verdict import headline
 
-    notes = Notes(reading.recipe, arguments.level, headline(assessment))
+    notes = Notes(parsed.recipe, arguments.level, headline(assessment))
     with ExitStack() as outputs:
         model.save(outputs.enter_context(atomic(arguments.out)), notes=to_json(notes))
-        _report(arguments.report, outputs, model, table, reading, assessment)
+        _report(arguments.report, outputs, model, table, parsed, assessment)
     _conclude(arguments, assessment, f"the model {arguments.out}")
 
 
@@ -66,15 +66,15 @@ def predict(arguments: Namespace) -> None:
     table = Table(arguments.table, list(notes.recipe.kinds), arguments.sheet)
     names = added_names(notes.recipe.target)
     check_writable(table, arguments.out, names)
-    reading = read_like(table, notes.recipe, _conventions(arguments))
-    _describe(table, reading)
+    parsed = read_like(table, notes.recipe, _conventions(arguments))
+    _describe(table, parsed)
     table.release()
 
     level = arguments.level or notes.level
-    values = _predictions(model, reading.inputs, level)
+    values = _predictions(model, parsed.inputs, level)
     with atomic(arguments.out) as out:
-        _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), reading.mark))
-    from probdicom.report.verdict import number
+        _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), parsed.mark))
+    from probdicom.cli.report.verdict import number
 
     _print(notes.headline)
     _print(f"Its held-out error (RMSE) was {number(model.held_out_rmse_)}, on rows like those that it learned from.")
@@ -83,22 +83,22 @@ def predict(arguments: Namespace) -> None:
     )
 
 
-def _read_labelled(arguments: Namespace) -> tuple[Table, Reading]:
+def _read_labelled(arguments: Namespace) -> tuple[Table, Parsed]:
     _check_destinations([arguments.out, *filter(None, [arguments.report])], [arguments.table])
     table = Table(arguments.table, [arguments.target], arguments.sheet)
     conventions = _conventions(arguments)
-    reading = read_labelled(table, arguments.target, conventions, arguments.ignore, arguments.group, arguments.time)
-    labels = int(np.isfinite(reading.labels).sum())
+    parsed = read_labelled(table, arguments.target, conventions, arguments.ignore, arguments.group, arguments.time)
+    labels = int(np.isfinite(parsed.labels).sum())
     if arguments.level > labels / (labels + 1):  # the most that a conformal interval can promise
         most = highest_level(labels)
         raise ValueError(f"{labels} labels cannot support a level of {arguments.level:g}. Pass --level {most} or less.")
     table.release()
-    return table, reading
+    return table, parsed
 
 
-def _fit(arguments: Namespace, table: Table, reading: Reading) -> tuple[Any, "Assessment"]:
-    _describe(table, reading)
-    from probdicom.report.assessment import assess
+def _fit(arguments: Namespace, table: Table, parsed: Parsed) -> tuple[Any, "Assessment"]:
+    _describe(table, parsed)
+    from probdicom.cli.report.assessment import assess
 
     model = probdicom.DiCoMRegressor(
         random_state=arguments.seed, device=arguments.device, effort=arguments.effort, verbose=True
@@ -107,12 +107,12 @@ def _fit(arguments: Namespace, table: Table, reading: Reading) -> tuple[Any, "As
     def keep(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         _warn([str(message)])
         if category is UserWarning:  # about the data, so whoever reads only the report needs it too
-            reading.warnings.append(str(message))
+            parsed.warnings.append(str(message))
 
     with warnings.catch_warnings():
         warnings.showwarning = keep
-        model.fit(reading.inputs, reading.labels, groups=reading.groups)
-    return model, assess(model, reading, table.row_numbers, arguments.level)
+        model.fit(parsed.inputs, parsed.labels, groups=parsed.groups)
+    return model, assess(model, parsed, table.row_numbers, arguments.level)
 
 
 def _predictions(model: Any, inputs: pd.DataFrame, level: float) -> np.ndarray:
@@ -132,12 +132,12 @@ def _rounded(values: np.ndarray, error: float) -> np.ndarray:
 
 
 def _report(
-    path: Path | None, outputs: ExitStack, model: Any, table: Table, reading: Reading, assessment: "Assessment"
+    path: Path | None, outputs: ExitStack, model: Any, table: Table, parsed: Parsed, assessment: "Assessment"
 ) -> None:
     if path is not None:
-        from probdicom.report.page import render
+        from probdicom.cli.report.page import render
 
-        page = render(model, reading, assessment, table.description)
+        page = render(model, parsed, assessment, table.description)
         outputs.enter_context(atomic(path)).write_text(page, encoding="utf-8")
 
 
@@ -160,11 +160,11 @@ def _check_destinations(outputs: list[Path], inputs: list[Path]) -> None:
             raise ValueError(f"Cannot write {out}: it or its folder is read-only.")
 
 
-def _describe(table: Table, reading: Reading) -> None:
+def _describe(table: Table, parsed: Parsed) -> None:
     print(f"Read {table.description}.", file=sys.stderr)
-    for role, names in reading.account.items():
+    for role, names in parsed.account.items():
         print(f"  {role}: {quoted(names, 25)}", file=sys.stderr)
-    _warn(reading.warnings)
+    _warn(parsed.warnings)
 
 
 def _warn(messages: Iterable[str]) -> None:
@@ -173,7 +173,7 @@ def _warn(messages: Iterable[str]) -> None:
 
 
 def _conclude(arguments: Namespace, assessment: "Assessment", written: str) -> None:
-    from probdicom.report.verdict import verdict
+    from probdicom.cli.report.verdict import verdict
 
     for line in verdict(assessment):
         _print(line)

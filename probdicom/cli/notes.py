@@ -6,8 +6,8 @@ Saved models must keep working: a key, a kind of column or a convention that is 
 
 from typing import Any, NamedTuple
 
-from probdicom.tables.reading import Recipe
-from probdicom.tables.values import Conventions
+from probdicom.cli.tables.reading import Recipe
+from probdicom.cli.tables.values import Conventions
 
 VERSION = 1
 

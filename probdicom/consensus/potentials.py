@@ -9,7 +9,7 @@ from pyro.distributions import Normal, StudentT
 from torch import Tensor
 
 Potential = Callable[[Tensor, Tensor], Any]
-Readings = tuple[Tensor, Tensor, Potential]  # values (..., K), their scales (..., K), their potential
+Observed = tuple[Tensor, Tensor, Potential]  # values (..., K), their scales (..., K), their potential
 
 _REWEIGHTINGS = 8
 
@@ -41,7 +41,7 @@ def precision_weighted(values: Tensor, precisions: Tensor) -> tuple[Tensor, Tens
     return (values * (precisions * variance)).sum(-1), variance.squeeze(-1)
 
 
-def combine(groups: Sequence[Readings]) -> Normal:
+def combine(groups: Sequence[Observed]) -> Normal:
     """A Gaussian over `f_c` given all readings: exact if every potential is Gaussian.
 
     Otherwise each reading is replaced by the Gaussian one that pulls as hard at the current estimate,
@@ -57,7 +57,7 @@ def combine(groups: Sequence[Readings]) -> Normal:
     return Normal(loc, variance.sqrt())
 
 
-def _effective_precision(readings: Readings, loc: Tensor, variance: Tensor) -> Tensor:
+def _effective_precision(readings: Observed, loc: Tensor, variance: Tensor) -> Tensor:
     """−2 d log p / d r² at the expected squared residual r², as a secant: any symmetric potential will do."""
     values, scales, potential = readings
     if is_gaussian(potential):

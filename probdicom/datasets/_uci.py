@@ -18,7 +18,7 @@ Arrays = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
-class Task:
+class UciSource:
     source: Source
     recipe: Callable[[IO[bytes]], recipes.Table]
     shape: tuple[int, int]  # of the inputs, after the recipe
@@ -66,27 +66,27 @@ def _from_github(name: str, sha256: str | None = None) -> Source:
 
 
 TASKS = {
-    "skillcraft": Task(
+    "skillcraft": UciSource(
         _from_uci("272/skillcraft1+master+table+dataset.zip", "SkillCraft1_Dataset.csv"),
         recipes.skillcraft,
         (3_325, 18),
     ),
-    "parkinsons": Task(
+    "parkinsons": UciSource(
         _from_uci("189/parkinsons+telemonitoring.zip", "parkinsons_updrs.data"),
         recipes.parkinsons,
         (5_875, 20),
     ),
-    "elevators": Task(
+    "elevators": UciSource(
         _from_github("elevators", "e39bc18a80ec3611e4fd76d0f86ee377e96ba21b568b9997576d538dafe56b7b"),
         recipes.last_column,
         (16_599, 18),
     ),
-    "protein": Task(
+    "protein": UciSource(
         _from_github("protein", "f709d0107c3ee90ab019b9e5d77fc2ae182158958cb70b1903236a51334fd01b"),
         recipes.last_column,
         (45_730, 9),
     ),
-    "blog": Task(
+    "blog": UciSource(
         _from_uci(
             "304/blogfeedback.zip",
             "blogData_train.csv",
@@ -96,13 +96,13 @@ TASKS = {
         recipes.blog,
         (52_397, 280),
     ),
-    "ctslice": Task(
+    "ctslice": UciSource(
         _from_uci("206/relative+location+of+ct+slices+on+axial+axis.zip", "slice_localization_data.csv"),
         recipes.ctslice,
         (53_500, 384),
     ),
-    "buzz": Task(_from_github("buzz"), recipes.last_column, (583_250, 77)),
-    "electric": Task(
+    "buzz": UciSource(_from_github("buzz"), recipes.last_column, (583_250, 77)),
+    "electric": UciSource(
         _from_uci("235/individual+household+electric+power+consumption.zip", "household_power_consumption.txt"),
         recipes.electric,
         (2_049_280, 6),

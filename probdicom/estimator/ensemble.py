@@ -11,12 +11,12 @@ import torch
 from sklearn.utils import gen_batches
 from tqdm.auto import tqdm
 
-from probdicom.ensemble.committee import BUILT_IN, Committee
-from probdicom.ensemble.features import FeatureMap, Features
-from probdicom.ensemble.task import Task, assign_folds
-from probdicom.estimator.encoder import Encoder
+from probdicom.encoding.encoder import Encoder
+from probdicom.encoding.features import FeatureMap, Features
+from probdicom.estimator.committee import BUILT_IN, Committee
 from probdicom.estimator.held_out import Residuals
 from probdicom.training.scope import seeded
+from probdicom.views.tabular.training_set import TrainingSet, assign_folds
 
 MAX_UNLABELLED = 20_000  # a sample of this size fixes ranks and correlations well enough
 _MAX_CELLS = 20_000_000
@@ -65,18 +65,18 @@ def fit_ensembles(
     fold, seed = assign_folds(groups, random), int(random.randint(2**31 - 2))
     sample = np.sort(random.permutation(np.flatnonzero(blank))[: min(MAX_UNLABELLED, _MAX_CELLS // table.shape[1])])
 
-    def prepare(unlabelled: np.ndarray) -> tuple[Encoder, FeatureMap, Task]:
+    def prepare(unlabelled: np.ndarray) -> tuple[Encoder, FeatureMap, TrainingSet]:
         known = table.iloc[np.r_[labelled, unlabelled]]
         encoder = Encoder.of(known, len(labelled))
         X = encoder(known)
         feature_map = FeatureMap.of(X)
         rows, others = feature_map(X[: len(labelled)]), feature_map(X[len(labelled) :])
-        return encoder, feature_map, Task(rows, targets[labelled], fold, others, effort, seed, device)
+        return encoder, feature_map, TrainingSet(rows, targets[labelled], fold, others, effort, seed, device)
 
-    def fit(encoder: Encoder, feature_map: FeatureMap, task: Task, advance: Callable[[], Any]) -> Ensemble:
-        committees = tuple(Committee.fit(replace(task, y=y), added, advance) for y in task.y.T)
+    def fit(encoder: Encoder, feature_map: FeatureMap, data: TrainingSet, advance: Callable[[], Any]) -> Ensemble:
+        committees = tuple(Committee.fit(replace(data, y=y), added, advance) for y in data.y.T)
         mean, std = np.transpose([(one.held_out_mean, one.held_out_std) for one in committees], (1, 2, 0))
-        return Ensemble(encoder, feature_map, committees, Residuals(labelled, groups, fold, task.y, mean, std))
+        return Ensemble(encoder, feature_map, committees, Residuals(labelled, groups, fold, data.y, mean, std))
 
     prepared = [prepare(rows) for rows in ([sample[:0], sample] if len(sample) else [sample])]  # bad cells fail early
     for name in prepared[-1][0].left_out(table.iloc[labelled]):

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from probdicom.ensemble.features import moments
-from probdicom.minimums import MIN_GROUPS, MIN_LABELS, USUAL_LEVEL, needed_for
+from probdicom.encoding.features import loc_and_scale
+from probdicom.minimums import MIN_GROUPS, USUAL_LEVEL, needed_for
 
 
 def check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -33,17 +33,10 @@ def check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
     return targets, ~missing[:, 0]
 
 
-def check_label_count(count: int) -> None:
-    if count < MIN_LABELS:
-        raise ValueError(
-            f"Too few labels: y has {count} labelled rows (n_samples={count}), and fitting needs at least {MIN_LABELS}."
-        )
-
-
 def warn_of_wild_labels(targets: np.ndarray, labelled: np.ndarray) -> None:
     """A label such as 999999 would decide the whole fit, since the error that it minimises is squared."""
     for y in targets[labelled].T:
-        loc, scale = moments(y)
+        loc, scale = loc_and_scale(y)
         shares = np.square((y - loc) / scale) / len(y)
         if len(np.unique(y)) >= 20 and shares.max() > 0.8:
             warnings.warn(

@@ -9,14 +9,14 @@ from sklearn.utils import gen_batches
 
 from probdicom.consensus import Prior
 from probdicom.consensus.potentials import is_gaussian
+from probdicom.consensus.tempering import TemperedConsensus
+from probdicom.encoding.scaling import Scaling
 from probdicom.estimator.held_out import Residuals
-from probdicom.estimator.methods import parse_method
 from probdicom.estimator.predictor import Predictor
-from probdicom.estimator.preparation import prepare
-from probdicom.estimator.scaling import Scaling
-from probdicom.estimator.search import Search, kappa_grid, search_table
-from probdicom.objectives.scales import latent_sites
-from probdicom.objectives.tempering import TemperedConsensus
+from probdicom.training.prior_fit import latent_sites
+from probdicom.views.neural.methods import parse_method
+from probdicom.views.neural.preparation import prepare
+from probdicom.views.neural.search import Search, kappa_grid, search_table
 
 _CHUNK_ROWS = 8192
 

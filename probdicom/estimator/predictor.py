@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from probdicom import consensus
 from probdicom.consensus import Prior
 from probdicom.consensus.conditionals import read_label
-from probdicom.objectives.scales import FittedPrior, fit_prior
 from probdicom.training.batches import Batch
+from probdicom.training.prior_fit import FittedPrior, fit_prior
 from probdicom.training.scope import seeded
-from probdicom.views.bayesian import BayesianNetwork
-from probdicom.views.moments import moments
+from probdicom.views.neural.bayesian import BayesianNetwork
+from probdicom.views.neural.draws import over_draws
 
 _DRAWS = 64
 
@@ -34,7 +34,7 @@ class Predictor:
         views = views.cpu().eval()
         x, y = held_out.x.cpu(), held_out.y.cpu()
         with seeded(seed):
-            readings, _ = moments(lambda: views(x)[0], _draws(views))  # (rows, outputs, M)
+            readings, _ = over_draws(lambda: views(x)[0], _draws(views))  # (rows, outputs, M)
         # Networks trained on the same labels share errors, so their agreement must not count as accuracy.
         fitted = fit_prior(
             prior,
@@ -69,7 +69,7 @@ class Predictor:
             return torch.stack([f_c.loc, f_c.variance])
 
         with seeded(self.seed):  # the same draws for every row, whichever rows come with it
-            (loc, variance), (draw_variance, _) = moments(draw, _draws(self.views))
+            (loc, variance), (draw_variance, _) = over_draws(draw, _draws(self.views))
         return loc, draw_variance, variance, y_scale[:, None]
 
     def _label(

@@ -13,15 +13,16 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from probdicom.consensus import Prior
-from probdicom.ensemble.committee import BUILT_IN
 from probdicom.estimator import inputs, storage
 from probdicom.estimator.ensemble import Ensemble, choose, fit_ensembles
 from probdicom.estimator.held_out import HeldOut, root_mean_square
 from probdicom.estimator.paper import PaperModel, fit_paper
-from probdicom.estimator.search import KL_WEIGHT
 from probdicom.estimator.settings import check_settings
+from probdicom.minimums import check_label_count
 from probdicom.training.scope import resolve_device
-from probdicom.views.base import Augmentation
+from probdicom.views.neural.base import Augmentation
+from probdicom.views.neural.search import KL_WEIGHT
+from probdicom.views.tabular.catalogue import BUILT_IN
 
 PAPER_GRID = (0.01, 0.05, 0.1, 0.5, 1.0)
 
@@ -136,7 +137,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         targets, labelled = inputs.check_targets(y, len(rows))
         self._target_shape = targets.shape[1:]
         targets = targets.reshape(len(targets), -1)
-        inputs.check_label_count(int(labelled.sum()))
+        check_label_count(int(labelled.sum()))
 
         if self.method == "auto":
             inputs.warn_of_wild_labels(targets, labelled)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from probdicom.consensus import Prior
-from probdicom.estimator.methods import parse_method
+from probdicom.views.neural.methods import parse_method
 
 _SHARED = ("method", "views", "random_state", "device", "verbose")
 

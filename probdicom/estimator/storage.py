@@ -20,16 +20,17 @@ from pyro.distributions import Normal
 import probdicom
 from probdicom import consensus
 from probdicom.consensus.potentials import _StudentT, is_gaussian
-from probdicom.ensemble import committee, features, gaussian_process, networks, spread, trees, warping
-from probdicom.estimator import columns, encoder, ensemble, held_out, paper, predictor, scaling
-from probdicom.estimator.methods import parse_method
+from probdicom.encoding import columns, encoder, features, scaling
+from probdicom.estimator import committee, ensemble, held_out, migration, paper, predictor, spread
 from probdicom.estimator.settings import changed_settings
 from probdicom.files import atomic
-from probdicom.objectives.scales import FittedPrior
+from probdicom.training.prior_fit import FittedPrior
 from probdicom.training.scope import seeded
-from probdicom.views.networks import MultiBranch
+from probdicom.views.neural.methods import parse_method
+from probdicom.views.neural.networks import MultiBranch
+from probdicom.views.tabular import gaussian_process, networks, trees, warping
 
-FORMAT, VERSION = "probdicom model", 1
+FORMAT, VERSION = "probdicom model", 2
 _KINDS: dict[str, Any] = {
     "ensemble": ensemble.Ensemble,
     "encoder": encoder.Encoder,
@@ -89,7 +90,7 @@ def load(estimator: Any, path: str | os.PathLike[str]) -> Any:
                 if header["format"] != FORMAT:
                     raise damaged
                 if header["version"] <= VERSION:
-                    return _restore(estimator, header, archive)
+                    return _restore(estimator, migration.upgraded(header), archive)
         except (
             BadZipFile,
             zlib.error,

@@ -1,4 +1,4 @@
-"""Reading hidden features out of a network that returns only its logits."""
+"""Activations hidden features out of a network that returns only its logits."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from probdicom.views.bayesian import BayesianNetwork
-from probdicom.views.layers import WEIGHTED_LAYERS
+from probdicom.views.neural.bayesian import BayesianNetwork
+from probdicom.views.neural.layers import WEIGHTED_LAYERS
 
 
-class Reading(NamedTuple):
+class Activations(NamedTuple):
     """One draw of a peer on a batch, in at least float32. Feature maps are averaged over their positions."""
 
     logits: Tensor  # (rows, classes)
     shallow: Tensor  # (rows, features)
     deep: Tensor  # (rows, features)
 
-    def detach(self) -> "Reading":
-        return Reading(*(tensor.detach() for tensor in self))
+    def detach(self) -> "Activations":
+        return Activations(*(tensor.detach() for tensor in self))
 
 
-def read(peer: BayesianNetwork, x: Tensor, blocks: Sequence[str] | None) -> Reading:
+def read(peer: BayesianNetwork, x: Tensor, blocks: Sequence[str] | None) -> Activations:
     """The features are the outputs of the two submodules `blocks`, or else the inputs of the last two layers run."""
     seen: deque[Tensor] = deque(maxlen=2)
     named: dict[str, Tensor] = {}
@@ -55,7 +55,7 @@ def read(peer: BayesianNetwork, x: Tensor, blocks: Sequence[str] | None) -> Read
     features = [named[name] for name in blocks] if blocks else [_pool(tensor) for tensor in seen]
     if not features or any(tensor.shape[:-1] != (len(x),) for tensor in features):
         raise ValueError("Found no features with one row per input. Name two submodules that give them, in `blocks`.")
-    return Reading(_widen(logits), features[0], features[-1])
+    return Activations(_widen(logits), features[0], features[-1])
 
 
 def _channels_first(module: nn.Module, features: Tensor) -> Tensor:

@@ -11,18 +11,18 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 from torch.nn import functional as F
 
-from probdicom.mutual import distances
-from probdicom.mutual.features import Reading, read
-from probdicom.views.bayesian import BayesianNetwork
+from probdicom.mutual.features import Activations, read
+from probdicom.views.neural import distances
+from probdicom.views.neural.bayesian import BayesianNetwork
 
 
 class FeatureDistance(NamedTuple):
-    between: Callable[[Reading, Reading], Tensor]
+    between: Callable[[Activations, Activations], Tensor]
     unit: float  # about its value between untrained ReLU networks; a mean, so MLPs and ResNets share it
     elementwise: bool = False  # if so, the peers' features must have one width
 
 
-def _fused_kl(a: Reading, b: Reading) -> Tensor:
+def _fused_kl(a: Activations, b: Activations) -> Tensor:
     return distances.neighbour_kl(distances.fuse(a.shallow, a.deep), distances.fuse(b.shallow, b.deep))
 
 
@@ -110,12 +110,12 @@ class MutualObjective(nn.Module):
             losses[own] = losses[own] + coupling / (len(losses) - 1)
         return torch.stack(losses)
 
-    def readings(self, x: Tensor) -> list[Reading]:
+    def readings(self, x: Tensor) -> list[Activations]:
         x = x.to(next(self.parameters()).device)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):
             return [read(peer, x, self.blocks) for peer in self.peers]
 
-    def _output_terms(self, own: Reading, other: Reading) -> Tensor | float:
+    def _output_terms(self, own: Activations, other: Activations) -> Tensor | float:
         terms = self.terms
         total: Tensor | float = 0.0
         if terms.distillation:

@@ -22,8 +22,8 @@ from probdicom.mutual.objective import MutualObjective, Terms
 from probdicom.training.checkpoint import Checkpoint
 from probdicom.training.scope import isolated_pyro, seeded
 from probdicom.training.trainer import train
-from probdicom.views.bayesian import BayesianNetwork
-from probdicom.views.moments import moments
+from probdicom.views.neural.bayesian import BayesianNetwork
+from probdicom.views.neural.draws import over_draws
 
 
 class Prediction(NamedTuple):
@@ -159,7 +159,7 @@ class Peers(nn.Module):
                 for batch in tqdm(batches, "Predicting", unit="batch", disable=not verbose, leave=False, delay=2):
                     draw = partial(self._probabilities, validation.inputs_of(batch).to(self._device))
                     with seeded(int(seed), self._device):
-                        parts.append(moments(draw, draws)[0].cpu())
+                        parts.append(over_draws(draw, draws)[0].cpu())
         finally:
             self.train(was_training)
         if not parts:

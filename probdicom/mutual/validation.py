@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from probdicom.mutual.features import Reading
+from probdicom.mutual.features import Activations
 from probdicom.mutual.objective import FEATURE_DISTANCES, Terms
-from probdicom.views.bayesian import BayesianNetwork
+from probdicom.views.neural.bayesian import BayesianNetwork
 
 
 def check_networks(networks: Iterable[nn.Module]) -> list[nn.Module]:
@@ -64,7 +64,7 @@ def check_pair(batch: Any) -> tuple[Tensor, Tensor]:
     return x, y
 
 
-def count_classes(readings: Sequence[Reading], terms: Terms) -> int:
+def count_classes(readings: Sequence[Activations], terms: Terms) -> int:
     """Also checks that the peers' outputs can be compared in the ways that `terms` asks for."""
     classes = [reading.logits.shape[1] for reading in readings]
     if len(set(classes)) > 1 or classes[0] < 2:

@@ -1,1 +1,1 @@
-"""Networks that read a row M times. Each maps inputs (rows, ...) to views (runs, rows, outputs, M)."""
+"""Views: models whose predictions are noisy readings of the consensus."""

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from probdicom.cli.notes import VERSION, from_json, to_json
-from probdicom.tables.reading import read_like
-from probdicom.tables.table import Table
-from probdicom.tables.values import Conventions
+from probdicom.cli.tables.reading import read_like
+from probdicom.cli.tables.table import Table
+from probdicom.cli.tables.values import Conventions
 
 # Users' models hold notes like these, so they must never be edited.
 VERSION_1 = """{"command": {

@@ -122,8 +122,8 @@ def test_pipeline_cross_validation_and_pickle(table):
 
 
 def test_more_rows_than_a_process_or_a_sample_holds(table, monkeypatch):
-    monkeypatch.setattr("probdicom.ensemble.gaussian_process.MAX_TUNING_ROWS", 20)
-    monkeypatch.setattr("probdicom.ensemble.gaussian_process.MAX_ROWS", 30)
+    monkeypatch.setattr("probdicom.views.tabular.gaussian_process.MAX_TUNING_ROWS", 20)
+    monkeypatch.setattr("probdicom.views.tabular.gaussian_process.MAX_ROWS", 30)
     monkeypatch.setattr(ensemble, "MAX_UNLABELLED", 50)
     monkeypatch.setattr(ensemble, "_CHUNK_ROWS", 7)
     X, y, truth = table

@@ -25,7 +25,7 @@ def saved(table, tmp_path):
 
 
 def test_a_loaded_model_predicts_the_same_in_a_fresh_process(frame, table, tmp_path, monkeypatch):
-    monkeypatch.setattr("probdicom.objectives.scales._EPOCHS", 1)
+    monkeypatch.setattr("probdicom.training.prior_fit._EPOCHS", 1)
     cases = [(DiCoMRegressor(effort=0.05, verbose=False), *frame[:2])] + [
         (DiCoMRegressor(method, prior=prior, **PAPER), *table[:2])
         for method, prior in [

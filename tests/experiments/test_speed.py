@@ -5,9 +5,9 @@ import speed_engines
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from probdicom.objectives.dicom import DiCoMObjective
+from probdicom.training.dicom import DiCoMObjective
 from probdicom.training.trainer import train
-from probdicom.views.networks import ModuleViews
+from probdicom.views.neural.networks import ModuleViews
 
 
 def test_the_benchmark_reports_each_engine_and_size(tmp_path, monkeypatch):

@@ -12,8 +12,8 @@ from torch import nn
 from probdicom.mutual.features import read
 from probdicom.mutual.objective import MutualObjective, Terms
 from probdicom.training.scope import isolated_pyro, seeded
-from probdicom.views.bayesian import BayesianNetwork
-from probdicom.views.resnet import cifar_resnet
+from probdicom.views.neural.bayesian import BayesianNetwork
+from probdicom.views.neural.resnet import cifar_resnet
 
 ALONE = Terms(
     0.1,

@@ -13,8 +13,9 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 from probdicom import DivergenceError
 from probdicom.datasets import load_images
-from probdicom.mutual import Peers, distances
+from probdicom.mutual import Peers
 from probdicom.mutual.validation import count_rows
+from probdicom.views.neural import distances
 
 
 def mlp(width=16, classes=10):

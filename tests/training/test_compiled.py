@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from probdicom.estimator.methods import parse_method
-from probdicom.estimator.search import Search, kappa_grid
-from probdicom.objectives.tempering import TemperedConsensus
+from probdicom.consensus.tempering import TemperedConsensus
 from probdicom.training.batches import Batch
 from probdicom.training.compiled import CompiledGradients
 from probdicom.training.trainer import backpropagate
+from probdicom.views.neural.methods import parse_method
+from probdicom.views.neural.search import Search, kappa_grid
 
 
 def trained(gradients, inputs, kappas, device="cpu"):

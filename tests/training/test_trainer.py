@@ -2,15 +2,15 @@ import pytest
 import torch
 from torch import nn
 
-from probdicom.objectives.bayesian import BayesianDiCoMObjective
-from probdicom.objectives.dicom import DiCoMObjective
-from probdicom.objectives.tempering import TemperedConsensus
+from probdicom.consensus.tempering import TemperedConsensus
 from probdicom.training.batches import Batch, Batches
+from probdicom.training.dicom import DiCoMObjective
 from probdicom.training.runs import clip_gradients
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import DivergenceError, train
-from probdicom.views.bayesian import BayesianNetwork
-from probdicom.views.networks import MultiBranch, MultiNetwork
+from probdicom.views.neural.bayesian import BayesianNetwork
+from probdicom.views.neural.networks import MultiBranch, MultiNetwork
+from probdicom.views.neural.objective import BayesianDiCoMObjective
 
 GRID = torch.tensor([[0.0, 0.0], [1.0, 0.01], [0.5, 20.0], [0.1, 1.0]], dtype=torch.float64)
 

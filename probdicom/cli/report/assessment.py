@@ -1,0 +1,93 @@
+"""A model's held-out errors beside those of two baselines on the same folds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.linear_model import RidgeCV
+
+from probdicom.cli.report.unlike import Unlike, find_unlike
+from probdicom.cli.tables.reading import Parsed
+from probdicom.estimator.held_out import root_mean_square
+
+_OUTLYING_DEVIATIONS = 4
+
+
+@dataclass
+class Assessment:
+    target: str
+    level: float
+    held_out: Any  # what the estimator's `held_out` returns
+    held_out_by: str
+    row_numbers: np.ndarray
+    errors: dict[str, np.ndarray]  # of "model", "linear" and "mean", per label
+    beats_mean: bool  # by more than chance would
+    linear_wins: bool  # likewise
+    too_narrow: bool  # the intervals miss more labels than chance would explain
+    rows_in_sequence: bool  # neighbouring labels are alike, and were held out apart
+    suspects: np.ndarray  # positions in `held_out`, the worst first
+    unlike: Unlike
+    blanks: int
+
+    def rmse(self, name: str) -> float:
+        return float(root_mean_square(self.errors[name]))
+
+
+def assess(model: Any, parsed: Parsed, row_numbers: np.ndarray, level: float) -> Assessment:
+    held_out = model.held_out(level)
+    observed = held_out.observed
+    encoded = model.encode(parsed.inputs.iloc[held_out.rows])
+    predictions = {"model": held_out.predicted, **_baselines(encoded, observed, held_out.fold)}
+    errors = {name: predicted - observed for name, predicted in predictions.items()}
+    groups = held_out.rows if parsed.groups is None else parsed.groups[held_out.rows]
+    blanks = np.flatnonzero(np.isnan(parsed.labels))
+    return Assessment(
+        target=parsed.recipe.target,
+        level=level,
+        held_out=held_out,
+        held_out_by=parsed.held_out_by,
+        row_numbers=row_numbers,
+        errors=errors,
+        beats_mean=clearly_lower(errors["model"], errors["mean"], groups),
+        linear_wins=clearly_lower(errors["linear"], errors["model"], groups),
+        too_narrow=bool(stats.binom.cdf(covered(held_out).sum(), len(observed), level) < 0.01),
+        rows_in_sequence=parsed.groups is None and _in_sequence(parsed.labels[np.isfinite(parsed.labels)]),
+        suspects=find_suspects(errors["model"], held_out.std),
+        unlike=find_unlike(model, parsed.inputs, held_out.rows, blanks),
+        blanks=len(blanks),
+    )
+
+
+def covered(held_out: Any) -> np.ndarray:
+    return (held_out.lower <= held_out.observed) & (held_out.observed <= held_out.upper)
+
+
+def clearly_lower(errors: np.ndarray, others: np.ndarray, groups: np.ndarray) -> bool:
+    """A one-sided t-test at 5 % on squared errors. A group counts once, as its rows err together."""
+    gains = pd.Series(others**2 - errors**2).groupby(groups).mean()
+    return bool(gains.mean() > stats.t.isf(0.05, len(gains) - 1) * gains.sem())
+
+
+def find_suspects(errors: np.ndarray, std: np.ndarray) -> np.ndarray:
+    """Errors far beyond the others, each against its own row's spread."""
+    sizes = np.abs(errors) / np.maximum(std, np.finfo(float).eps * np.abs(errors).max(initial=1e-100))
+    deviation = np.quantile(sizes, 0.8) / stats.norm.ppf(0.9)  # wrong labels would inflate the usual estimate
+    order = np.argsort(-sizes)
+    return order[sizes[order] > _OUTLYING_DEVIATIONS * deviation]
+
+
+def _baselines(encoded: np.ndarray, observed: np.ndarray, fold: np.ndarray) -> dict[str, np.ndarray]:
+    linear, mean = np.empty((2, len(observed)))
+    for test in (fold == each for each in np.unique(fold)):
+        mean[test] = linear[test] = observed[~test].mean()
+        if (~test).sum() > 2:  # the penalty is chosen by leaving one out
+            ridge = RidgeCV(np.logspace(-3, 4, 15)).fit(encoded[~test].astype(float), observed[~test])
+            linear[test] = ridge.predict(encoded[test])
+    return {"linear": linear, "mean": mean}
+
+
+def _in_sequence(labels: np.ndarray) -> bool:
+    centred = labels - labels.mean()
+    return len(labels) >= 30 and bool(centred[1:] @ centred[:-1] > 0.6 * centred @ centred)

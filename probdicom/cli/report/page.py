@@ -1,0 +1,74 @@
+"""The report: one HTML file with no script, which loads nothing."""
+
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from probdicom import __version__
+from probdicom.cli.report.assessment import Assessment, covered
+from probdicom.cli.report.figure import predicted_against_observed
+from probdicom.cli.report.importance import importances
+from probdicom.cli.report.unlike import most_different_column
+from probdicom.cli.report.verdict import number, percent, verdict
+from probdicom.cli.tables.reading import Parsed
+
+LISTED = 15  # rows of any one table on the page
+
+
+def render(model: Any, parsed: Parsed, assessment: Assessment, source: str) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"number": number, "percent": percent, "cell": _cell}
+    template = environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
+    return template.render(
+        assessment=assessment,
+        reading=parsed,
+        source=source,
+        version=__version__,
+        listed=LISTED,
+        verdict=verdict(assessment),
+        errors={name: (assessment.rmse(name), np.abs(errors).mean()) for name, errors in assessment.errors.items()},
+        figure=predicted_against_observed(assessment.held_out),
+        coverage=_coverage(assessment.held_out),
+        views=pd.DataFrame(model.views_).sort_values("weight", ascending=False),
+        gain=model.unlabelled_gain_,
+        importances=importances(model, parsed.inputs),
+        unlike=_unlike_rows(model, parsed.inputs, assessment),
+    )
+
+
+def _coverage(held_out: Any) -> list[dict[str, Any]]:
+    """Over all labels and by thirds of the prediction, which calibration does not force to agree."""
+    order = np.argsort(held_out.predicted, kind="stable")
+    parts = {"all": order}
+    if len(order) >= 30:
+        parts |= zip(["lowest third", "middle third", "highest third"], np.array_split(order, 3), strict=True)
+    inside, widths = covered(held_out), held_out.upper - held_out.lower
+    return [
+        {"name": name, "labels": len(part), "share": inside[part].mean(), "width": widths[part].mean()}
+        for name, part in parts.items()
+    ]
+
+
+def _unlike_rows(model: Any, inputs: pd.DataFrame, assessment: Assessment) -> list[dict[str, Any]]:
+    listed, unlike = [], assessment.unlike
+    for row, nearest, beyond in zip(unlike.rows[:LISTED], unlike.nearest, unlike.beyond, strict=False):
+        column = inputs.iloc[:, beyond if beyond >= 0 else most_different_column(model, inputs, row, nearest)]
+        listed.append(
+            {
+                "row": assessment.row_numbers[row],
+                "column": column.name,
+                "value": column.iloc[row],
+                "nearest": assessment.row_numbers[nearest],
+                "its_value": column.iloc[nearest],
+            }
+        )
+    return listed
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return "missing"
+    return f"{value:.12g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

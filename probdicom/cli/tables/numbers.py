@@ -1,0 +1,95 @@
+"""Numbers as people write them: either decimal mark, thousands, currencies, percentages and units."""
+
+import re
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from probdicom.cli.tables.text import Cells, matches, only
+
+
+def _pattern(decimal: str, thousands: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(({thousands}\d{{2,3}})*{thousands}\d{{3}}|([ '’]\d{{3}})+)"
+    return rf"^[+-]?((\d+|{grouped})({decimal}\d*)?|{decimal}\d+)([eE][+-]?\d+)?$"
+
+
+_PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+_LETTER = "[A-Za-z°À-ÖØ-öø-ÿΑ-ωА-я]"  # the class of all letters takes milliseconds to compile, for every column
+_UNIT = rf"[\p{{Sc}}%]|{_LETTER}+(?:/{_LETTER}+)*|(?:{_LETTER}+/)?[cdkm]?m[23]"
+
+
+class Evidence(NamedTuple):
+    """What a column's cells say about its decimal mark."""
+
+    mark: str | None  # the one that most of the telling cells need
+    doubtful: int | None  # the first cell, such as 1,234, that is another number under each mark
+    likely_thousands: bool = False  # 1,360 beside 955 and 828
+
+
+def evidence(cells: Cells) -> Evidence:
+    cells = _bare(cells)
+    point, comma = (matches(cells, _PATTERNS[mark]) for mark in ".,")
+    lead = int(point.sum()) - int(comma.sum())
+    if lead:
+        return Evidence("." if lead > 0 else ",", None)
+    doubtful = np.flatnonzero(point & comma & matches(cells, "[.,]"))
+    if not len(doubtful):
+        return Evidence(None, None)
+    hundreds = cells.filter(matches(cells, r"^\d{3}$")).unique()
+    return Evidence(None, int(doubtful[0]), len(hundreds) > 1 and not matches(cells, r"\d{4}|\d{3}[.,]").any())
+
+
+def parse_numbers(cells: Cells, mark: str) -> np.ndarray:
+    """NaN for a cell that is null or not a finite number. 12% is 0.12, as in a spreadsheet."""
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):  # most columns are plain, and this is ten times as fast
+            return _floats(cells)
+    bare = _bare(cells)
+    digits = only(bare, matches(bare, _PATTERNS[mark]))
+    digits = pc.replace_substring_regex(digits, rf"[ '’+{',' if mark == '.' else '.'}]", "")
+    values = _floats(pc.replace_substring(digits, ",", "."))
+    if bare is not cells:
+        units, usual = _units(cells, np.isfinite(values))
+        # Grams among kilograms, or a bare 12 among percentages, may be on another scale; 12 among dollars is not.
+        in_currency = len(usual) == 1 and unicodedata.category(usual) == "Sc"
+        values[(units != usual) & ~((units == "") & in_currency)] = np.nan
+        values /= 100 if usual == "%" else 1
+    return values
+
+
+def unit_of(cells: Cells) -> str:
+    """What most of a column's numbers have beside them, such as kg or $."""
+    return _units(cells, matches(_bare(cells), "|".join(_PATTERNS.values())))[1]
+
+
+def plain_number(text: str, mark: str) -> int | float | None:
+    """The number that a cell can become in a typed file with nothing lost: not 007, nor a 16-digit card number."""
+    found = re.fullmatch(rf"-?(?:0|[1-9][0-9]{{0,14}})(\{mark}[0-9]+(?:[eE][+-]?[0-9]{{1,2}})?|[eE]-[0-9]+)?", text)
+    if not found:
+        return None
+    return float(text.replace(",", ".")) if found[1] else int(text)
+
+
+def _floats(cells: Cells) -> np.ndarray:
+    values = cells.cast(pa.float64()).to_numpy()
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _bare(cells: Cells) -> Cells:
+    """Without units, and with an accountant's (12) or 12- as -12."""
+    if not matches(cells, r"[^\d.,eE+-]|-$").any():
+        return cells
+    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
+    cells = pc.replace_substring_regex(cells, r"^([+-]?)\p{Sc} ?", r"\1")
+    return pc.replace_substring_regex(cells, rf"(\d) ?({_UNIT})$", r"\1")
+
+
+def _units(cells: Cells, are_numbers: np.ndarray) -> tuple[np.ndarray, str]:
+    found = pc.extract_regex(cells, rf"^[(+-]?(?P<before>\p{{Sc}})?.*?\d ?(?P<after>{_UNIT})?[).,-]?$")
+    units = pc.binary_join_element_wise(*found.flatten(), "").fill_null("").to_numpy()
+    return units, max((counts := Counter(units[are_numbers])), key=counts.__getitem__, default="")

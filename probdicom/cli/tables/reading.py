@@ -1,0 +1,200 @@
+"""A table as the estimator's inputs, labels and groups, with an account of how each column was read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probdicom.cli.tables.kinds import kind_of, suspected_code, why_useless
+from probdicom.cli.tables.numbers import unit_of
+from probdicom.cli.tables.source import progress
+from probdicom.cli.tables.table import Table
+from probdicom.cli.tables.text import counted, fold, quoted
+from probdicom.cli.tables.values import Column, Conventions, Parser
+from probdicom.minimums import MIN_GROUPS, MIN_LABELS
+
+TIME_BLOCKS = 10
+_KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
+_NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are what pandas calls its index
+
+
+@dataclass
+class Recipe:
+    """How a table was read, kept with its model so that another is read alike."""
+
+    target: str
+    kinds: dict[str, str]
+    levels: dict[str, list[str]]  # of each column of categories
+    units: dict[str, str]  # of each column of numbers that has one in its cells
+    conventions: Conventions
+
+
+@dataclass
+class Parsed:
+    recipe: Recipe
+    warnings: list[str]
+    mark: str = "."  # for the numbers that are added
+    account: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # role -> columns
+    inputs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    labels: np.ndarray = field(default_factory=lambda: np.empty(0))
+    groups: np.ndarray | None = None
+    held_out_by: str = "in random folds"
+
+
+def added_names(target: str) -> list[str]:
+    return [f"{target}_{ending}" for ending in ("predicted", "lower", "upper")]
+
+
+def read_labelled(
+    table: Table,
+    target: str,
+    conventions: Conventions,
+    ignore: Sequence[str] = (),
+    group: str | None = None,
+    time: str | None = None,
+) -> Parsed:
+    """Decide how to read each column, and read it."""
+    parser = Parser(table, conventions)
+    target_index, ignored = table.find(target), table.find_all(ignore)
+    group_index, time_index = (None if name is None else table.find(name) for name in (group, time))
+    if target_index in (*ignored, group_index, time_index):
+        raise ValueError(f"{target!r} is the target, so it cannot also be ignored, or be the group or the time.")
+    target = table.names[target_index]
+    # The added columns take the header's own spelling: tidied, a µ would no longer fit a Windows encoding.
+    recipe = Recipe(" ".join(table.source.names[target_index].split()), {}, {}, {}, conventions)
+    parsed = Parsed(recipe, list(table.warnings))
+    parsed.labels, summary = _labels(parser, target_index)
+    parsed.account[f"target, with {summary}"].append(target)
+    labelled = np.isfinite(parsed.labels)
+
+    if group_index is not None:
+        parsed.groups = _groups(parser, group_index)
+        parsed.held_out_by = f"by {table.names[group_index]!r}"
+    if time_index is not None:
+        parsed.groups = _time_blocks(parser, time_index, labelled)
+        parsed.held_out_by = f"in blocks of {table.names[time_index]!r}"
+    if parsed.groups is not None and (count := len(np.unique(parsed.groups[labelled]))) < MIN_GROUPS:
+        raise ValueError(
+            f"{group or time!r} puts the labels in {counted(count, 'group')}; holding out needs {MIN_GROUPS}."
+        )
+
+    set_aside = {index: "earlier predictions" for index, name in enumerate(table.names) if name in added_names(target)}
+    set_aside |= {index: "no name" for index, name in enumerate(table.names) if _NO_NAME.fullmatch(name)}
+    set_aside |= dict.fromkeys(ignored, "as asked") | ({} if group_index is None else {group_index: "the group"})
+    inputs = {}
+    for index in progress([index for index in range(table.width) if index != target_index], "Parsing", "column"):
+        name = table.names[index] or f"column {index + 1}"
+        reason = set_aside.get(index)
+        if reason is None:
+            kind = _kind(parser, index)
+            column = parser.read(index, kind)
+            reason = why_useless(name, kind, pd.Series(column.values), labelled) if index != time_index else None
+        if reason is not None:
+            parsed.account[f"left out, {reason}"].append(name)
+            continue
+        inputs[name], recipe.kinds[name] = column.values, kind
+        if kind == "category":
+            recipe.levels[name] = list(column.values.categories)
+        if kind == "number" and (unit := unit_of(parser.sample(index))):
+            recipe.units[name] = unit
+        _note(parsed, parser, name, column)
+    if not inputs:
+        left_out = "; ".join(f"{quoted(names)}: {role}" for role, names in list(parsed.account.items())[1:])
+        raise ValueError(f"No column is left to predict {target!r} from ({left_out or 'it is the only one'}).")
+
+    parsed.account = dict(sorted(parsed.account.items(), key=lambda item: item[0].startswith("left out")))
+    parsed.warnings += _code_warnings({target: parsed.labels} | inputs, recipe)
+    recipe.conventions = Conventions(parser.missing, parser.mark, parser.order)
+    parsed.inputs, parsed.mark = _frame(inputs), parser.mark or "."
+    return parsed
+
+
+def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Parsed:
+    """Read the columns of `recipe` as it says."""
+    parser = Parser(table, conventions, recipe.conventions)
+    parsed = Parsed(recipe, list(table.warnings))
+    inputs = {}
+    for name, kind in progress(recipe.kinds.items(), "Parsing", "column"):
+        (index,) = table.find_all([name])
+        column = parser.read(index, kind, recipe.levels.get(name))
+        if name in recipe.units and (unit := unit_of(parser.sample(index))) not in ("", recipe.units[name]):
+            raise ValueError(f"{name!r} was in {recipe.units[name]} for the model, but is in {unit} here.")
+        if kind != "category" and len(column.strays) and pd.isna(column.values).all():
+            raise ValueError(f"{name!r} held {_KINDS[kind]} for the model, but holds {parser.name_strays(column)}.")
+        inputs[name] = column.values
+        _note(parsed, parser, name, column)
+    parsed.warnings += _code_warnings(inputs, recipe)
+    parsed.inputs, parsed.mark = _frame(inputs), parser.mark or "."
+    return parsed
+
+
+def _kind(parser: Parser, index: int) -> str:
+    return kind_of(parser.table.names[index], parser.sample(index))
+
+
+def _frame(inputs: dict[str, Any]) -> pd.DataFrame:
+    """In the order of their names, so that the order of a table's columns does not change its predictions."""
+    return pd.DataFrame({name: inputs[name] for name in sorted(inputs, key=fold)}, copy=False)
+
+
+def _note(parsed: Parsed, parser: Parser, name: str, column: Column) -> None:
+    kind = parsed.recipe.kinds[name]
+    parsed.account[_KINDS[kind]].append(name)
+    if len(column.strays):
+        expected = "categories that the model knows" if kind == "category" else _KINDS[kind]
+        parsed.warnings.append(f"{name!r} holds {expected}, so {parser.name_strays(column)} counted as missing.")
+
+
+def _labels(parser: Parser, index: int) -> tuple[np.ndarray, str]:
+    name, column = parser.table.names[index], parser.read(index, "number")
+    if len(column.strays):
+        raise ValueError(
+            f"The target {name!r} must hold numbers, but has {parser.name_strays(column)}. "
+            "Correct such cells, or name them with --missing to have them predicted."
+        )
+    blank = np.isnan(column.values)
+    known = column.values[~blank]
+    if len(known) < MIN_LABELS:
+        raise ValueError(f"The target {name!r} has {counted(len(known), 'label')}, and needs at least {MIN_LABELS}.")
+    if np.ptp(known) == 0:
+        raise ValueError(f"Every label in {name!r} is {known[0]:g}, so there is nothing to learn.")
+    summary = f"{counted(len(known), 'label')} and {counted(int(blank.sum()), 'blank')}"
+    codes = [code for code in parser.table.cells(index).filter(blank).unique().to_pylist() if code]
+    return column.values, summary + (f" (counting {quoted(codes)})" if codes else "")
+
+
+def _groups(parser: Parser, index: int) -> np.ndarray:
+    """Numbered by first appearance. A row with no group is one of its own."""
+    groups, names = pd.factorize(parser.read(index, "category").values)
+    groups[groups < 0] = len(names) + np.arange((groups < 0).sum())
+    return groups
+
+
+def _time_blocks(parser: Parser, index: int, labelled: np.ndarray) -> np.ndarray:
+    """Stretches of time with about as many labels each. Rows with no time form one more."""
+    name, kind = parser.table.names[index], _kind(parser, index)
+    if kind in ("category", "text"):
+        first = quoted(parser.sample(index)[:3].to_pylist())
+        raise ValueError(f"--time needs dates or numbers, but {name!r} holds {first}. Try --group.")
+    times = parser.read(index, kind).values
+    known = np.sort(times[labelled & ~pd.isna(times)])
+    if not len(known) or known[0] == known[-1]:
+        raise ValueError(f"The labels do not differ in {name!r}, so no stretch of time can be held out.")
+    starts = known[len(known) * np.arange(1, TIME_BLOCKS) // TIME_BLOCKS]
+    starts = np.unique(np.maximum(starts, known[known > known[0]][0]))  # the first block is never empty
+    return np.where(pd.isna(times), TIME_BLOCKS, np.searchsorted(starts, times, side="right"))
+
+
+def _code_warnings(columns: dict[str, Any], recipe: Recipe) -> list[str]:
+    suspects = defaultdict(list)
+    for name, values in columns.items():
+        if recipe.kinds.get(name, "number") == "number" and (code := suspected_code(values)) is not None:
+            suspects[code].append(name)
+    return [
+        f"{code} stands apart from the other values of {quoted(names)}. If it means missing, pass --missing {code}."
+        for code, names in suspects.items()
+    ]

@@ -1,0 +1,130 @@
+"""A user's table: the named columns of its rows of data, still as text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from probdicom.cli.tables.delimited import Delimited
+from probdicom.cli.tables.layout import find_data
+from probdicom.cli.tables.numbers import plain_number
+from probdicom.cli.tables.parquet import Parquet
+from probdicom.cli.tables.source import Source
+from probdicom.cli.tables.text import Cells, counted, find_name, near_name, quoted, tidy, tidy_cells
+from probdicom.cli.tables.workbook import Workbook
+
+FORMATS: dict[str, type[Source]] = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], Delimited),
+    **dict.fromkeys([".xlsx", ".xlsm"], Workbook),
+    **dict.fromkeys([".parquet", ".pq"], Parquet),
+}
+
+
+class Table:
+    """Reads `path`. The `wanted` names tell the header from a title, and one sheet from another."""
+
+    def __init__(self, path: Path, wanted: Sequence[str], sheet: str | None = None) -> None:
+        self.source = source = _open(path, wanted, sheet)
+        self._stamp = self._stamp_now()
+        self.names = _distinct([tidy(name) for name in source.names])
+        self.find_all(wanted)  # before the long read
+
+        self._columns = source.columns()
+        self.width, self.height = len(self._columns), source.header + 1 + len(self._columns[0])
+        self.names += [""] * (self.width - len(self.names))
+        self._data, skipped = find_data(self._columns)
+        if not len(self._data):
+            raise ValueError(f"{path.name} has a header but no rows.")
+        self.positions = self._data + source.header + 1  # in the file
+        self.row_numbers = self.positions + source.first_row_number
+
+        self.description = f"{path.name}: {counted(len(self._data), 'row')}, from {source.description}"
+        if source.header:
+            self.description += f", with the header in row {source.header + 1}"
+        self.warnings = [source.doubt] if source.doubt else []
+        self.warnings += [
+            f"Row {row + source.header + 1 + source.first_row_number} is taken for {what}, not data."
+            for row, what in sorted(skipped.items())
+        ]
+
+    def cells(self, index: int) -> Cells:
+        return tidy_cells(self.raw_cells(index))
+
+    def sample(self, index: int, size: int) -> Cells:
+        """Cells from all over a column, the empty ones apart."""
+        cells = self._columns[index]
+        filled = self._data[pc.binary_length(cells).fill_null(0).to_numpy()[self._data] > 0]
+        return tidy_cells(cells.take(filled[:: 1 + len(filled) // size]))
+
+    def raw_cells(self, index: int) -> Cells:
+        cells = self._columns[index]
+        return cells if len(cells) == len(self._data) else cells.take(self._data)
+
+    def release(self) -> None:
+        """Free the cells, which outweigh everything else. Writing reads the file again."""
+        self._columns = []
+        pa.default_memory_pool().release_unused()
+
+    def find_all(self, names: Sequence[str]) -> list[int]:
+        found = [find_name(name, self.names) if name.strip() else None for name in names]
+        exact = set(map(tidy, names)).intersection(self.names)  # if both t and T are wanted, t cannot serve as T
+        missing = [
+            name
+            for name, index in zip(names, found, strict=True)
+            if index is None or (self.names[index] in exact and tidy(name) not in exact)
+        ]
+        if missing:
+            others = [name for index, name in enumerate(self.names) if name and index not in found]
+            hint = f"{self._hint(missing, others)} {self.source.doubt}".strip()
+            raise ValueError(f"{self.source.path.name} has no column {quoted(missing)}. {hint}")
+        return [index for index in found if index is not None]
+
+    def find(self, name: str) -> int:
+        (index,) = self.find_all([name])
+        if sum(tidy(other) == self.names[index] for other in self.source.names) > 1:
+            raise ValueError(f"{self.source.path.name} has several columns named {name!r}. Rename all but one.")
+        return index
+
+    def check_unchanged(self) -> None:
+        if self._stamp_now() != self._stamp:
+            raise ValueError(f"{self.source.path.name} changed while it was in use. Run the command again.")
+
+    def _stamp_now(self) -> tuple[int, int]:
+        status = self.source.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _hint(self, missing: list[str], others: list[str]) -> str:
+        if len(self.names) == 1:
+            return f"It has one column, {quoted(self.names)}. Separate cells by commas, semicolons, tabs or bars."
+        if near := near_name(missing[0], others):
+            return f"Did you mean {near!r}?"
+        names = list(filter(None, self.names))
+        if sum(plain_number(name.replace(",", "."), ".") is not None for name in names) > len(names) / 2:
+            return f"Row {self.source.header + 1} holds numbers: add a header that names the columns."
+        return f"Its columns are {quoted(names, 20)}."
+
+
+def _open(path: Path, wanted: Sequence[str], sheet: str | None) -> Source:
+    if not path.is_file():
+        raise ValueError(f"{path} is not a file." if path.exists() else f"There is no file {path}.")
+    if not path.stat().st_size:
+        raise ValueError(f"{path.name} is empty.")
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise ValueError(f"{suffix} files cannot be read. Save {path.name} as .xlsx or .csv.")
+    if FORMATS.get(suffix) is Workbook:
+        return Workbook(path, wanted, sheet)
+    if sheet is not None:
+        raise ValueError(f"--sheet is for Excel workbooks, and {path.name} is not one.")
+    return Parquet(path) if FORMATS.get(suffix) is Parquet else Delimited(path, wanted)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(f"{name} (copy {seen[name]})" if name and seen[name] > 1 else name)
+    return distinct

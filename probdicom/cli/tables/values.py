@@ -1,0 +1,171 @@
+"""A column's text as values of one kind, under the conventions of its table."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from probdicom.cli.tables.dates import ORDERS, has_year_last, parse_dates, parse_hours
+from probdicom.cli.tables.numbers import evidence, parse_numbers
+from probdicom.cli.tables.table import Table
+from probdicom.cli.tables.text import BLANKS, Cells, counted, matches, only, quoted, tidy
+
+SAMPLE_ROWS = 2000
+
+
+@dataclass
+class Conventions:
+    """What a table's cells may leave open. None means that the cells decide."""
+
+    missing: list[str] = field(default_factory=list)
+    mark: str | None = None
+    order: str | None = None
+
+
+class Column(NamedTuple):
+    cells: Cells  # null where blank
+    values: Any  # an array, NaN where blank or unreadable
+    strays: np.ndarray  # the positions of the unreadable cells
+
+
+class Parser:
+    """Reads by the `given` conventions, then by the table's own cells, and then by the `usual` ones."""
+
+    def __init__(self, table: Table, given: Conventions, usual: Conventions | None = None) -> None:
+        self.table, self.given, self.usual = table, given, usual or Conventions()
+        self.missing = [tidy(code) for code in dict.fromkeys(given.missing + self.usual.missing)]
+        self.order = given.order or self.usual.order  # the latest that a column needed
+        codes = pa.chunked_array([self.missing], pa.string())
+        point, comma = (parse_numbers(codes, mark) for mark in ".,")
+        self._missing_numbers = np.where(np.isnan(point), comma, point)
+
+    @cached_property
+    def mark(self) -> str | None:
+        """The table's decimal mark, if its columns agree on one."""
+        if self.given.mark:
+            return self.given.mark
+        marks = set()
+        for index in set(range(self.table.width)) - self.table.source.typed_fractions:
+            cells = self.sample(index)
+            mark = evidence(cells).mark
+            if mark and np.isfinite(parse_numbers(cells, mark)).mean() > 0.5:
+                marks.add(mark)
+        return marks.pop() if len(marks) == 1 else None
+
+    def cells(self, index: int) -> Cells:
+        return self._without_blanks(self.table.cells(index))
+
+    def sample(self, index: int) -> Cells:
+        """Filled cells from all over a column."""
+        return self._without_blanks(self.table.sample(index, SAMPLE_ROWS)).drop_null()
+
+    def read(self, index: int, kind: str, levels: list[str] | None = None) -> Column:
+        cells = self.cells(index)
+        values: Any
+        if kind == "number":
+            values = parse_numbers(cells, self._mark_of(index, cells))
+        elif kind == "date":
+            values = self._dates(index, cells)
+        elif kind == "time":
+            values = parse_hours(cells)
+        elif kind == "category":
+            values = _categories(cells, levels)
+        else:
+            values = pd.array(cells.to_numpy(), dtype="string")
+        strays = np.flatnonzero(pd.isna(values) & cells.is_valid().to_numpy())
+        if kind == "number":
+            values[np.isin(values, self._missing_numbers)] = np.nan
+        return Column(cells, values, strays)
+
+    def name_strays(self, column: Column) -> str:
+        named = [
+            f"{quoted([column.cells[position].as_py()])} in row {self.table.row_numbers[position]}"
+            for position in column.strays[:3]
+        ]
+        more = len(column.strays) - len(named)
+        return ", ".join(named) + (f" and {counted(more, 'other cell')}" if more else "")
+
+    def _without_blanks(self, cells: Cells) -> Cells:
+        blanks = pa.array([*BLANKS, *(code.lower() for code in self.missing)])
+        return only(cells, ~pc.is_in(pc.utf8_lower(cells), blanks).to_numpy())
+
+    def _mark_of(self, index: int, cells: Cells) -> str:
+        if index in self.table.source.typed_fractions:
+            return "."
+        if self.given.mark:
+            return self.given.mark
+        if mark := evidence(self.sample(index)).mark:  # which spares most columns a full pass
+            return mark
+        mark, doubtful, likely_thousands = evidence(cells)
+        if mark or doubtful is None:
+            return mark or "."
+        text = cells[doubtful].as_py()
+        if self.mark is None:
+            self.mark = self.usual.mark
+            # Points are the rule, except in the semicolon files of countries that write decimal commas.
+            if "." in text and self.table.source.separator != ";":
+                self.mark = None if self.usual.mark == "," else "."  # the rule and the model's table disagree
+        if self.mark is None or (likely_thousands and self.mark in text):
+            raise ValueError(
+                f"{self._place(index, cells, doubtful)} may have a decimal mark or a thousands separator. "
+                "Pass --decimal point or --decimal comma."
+            )
+        return self.mark
+
+    def _dates(self, index: int, cells: Cells) -> np.ndarray:
+        if self.given.order or not has_year_last(cells):
+            return parse_dates(cells, self.given.order or ORDERS[0])
+        readings = {order: parse_dates(cells, order) for order in ORDERS}
+        day, month = readings.values()
+        lead = int(np.isnat(month).sum()) - int(np.isnat(day).sum())
+        differ = np.flatnonzero(~np.isnat(day) & (day != month))
+        if lead:
+            self.order = ORDERS[lead < 0]
+        elif not len(differ) or matches(cells, r"^\d+\.").any():  # no country writes month.day.year
+            return day
+        elif self.order is None and (order := self._order_elsewhere()):
+            self.order = order
+        if self.order is None:
+            raise ValueError(
+                f"{self._place(index, cells, int(differ[0]))} may start with its day or its month. "
+                "Pass --dates day-first or --dates month-first."
+            )
+        return readings[self.order]
+
+    def _order_elsewhere(self) -> str | None:
+        """The order that the table's other dates need, if they agree."""
+        orders = set()
+        for cells in map(self.sample, range(self.table.width)):
+            day, month = (int(np.isnat(parse_dates(cells, order)).sum()) for order in ORDERS)
+            if day != month and min(day, month) < len(cells) / 2:
+                orders.add(ORDERS[month < day])
+        return orders.pop() if len(orders) == 1 else None
+
+    def _place(self, index: int, cells: Cells, position: int) -> str:
+        return f"{cells[position].as_py()!r} in row {self.table.row_numbers[position]} of {self.table.names[index]!r}"
+
+
+def _categories(cells: Cells, levels: list[str] | None) -> pd.Categorical:
+    """Each value in the spelling that `levels` gives it or, without them, in its commonest one."""
+    counts = Counter({each["values"]: each["counts"] for each in cells.drop_null().value_counts().to_pylist()})
+    spellings: dict[str, str] = {}
+    for text in [text for text, _ in counts.most_common()] if levels is None else levels:
+        spellings.setdefault(_category_key(text), text)
+    keys = sorted(spellings)
+    codes = {key: code for code, key in enumerate(keys)}
+    recoded = np.array([*(codes.get(_category_key(text), -1) for text in counts), -1])
+    positions = pc.index_in(cells, pa.array(list(counts), pa.string())).fill_null(len(counts)).to_numpy()
+    return pd.Categorical.from_codes(recoded[positions], [spellings[key] for key in keys])
+
+
+def _category_key(text: str) -> str:
+    """Male, MALE and male. are one category, and so are 12 and 12.0. Aa and aa, or mg and Mg, are two."""
+    if text[:-2].isdigit() and text.endswith((".0", ",0")):
+        return text[:-2]
+    text = text.removesuffix(".")
+    return text.casefold() if len(text) > 2 or text.lower() == "no" else text

@@ -1,1 +1,0 @@
-"""The default method: unlike views, fitted fold by fold and joined by the consensus model."""

@@ -1,0 +1,1 @@
+"""The paper's networks and their Bayesian versions, as views."""

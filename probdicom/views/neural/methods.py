@@ -1,0 +1,63 @@
+"""The paper's methods, and the views that each builds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+from probdicom.views.neural.base import Augmentation, local_copy
+from probdicom.views.neural.bayesian import BayesianNetwork
+from probdicom.views.neural.networks import ModuleViews, MultiBranch, MultiNetwork
+
+
+@dataclass(frozen=True)
+class Method:
+    n_views: int
+    branched: bool = False
+    bayesian: bool = False
+    modules: Sequence[nn.Module] | None = None
+    augment: Augmentation | None = None
+
+    def build(self, inputs: int, outputs: int, runs: int) -> nn.Module:
+        views: nn.Module
+        if self.modules is not None:
+            views = ModuleViews([local_copy(module) for module in self.modules], outputs, self.augment)
+        else:
+            views = (MultiBranch if self.branched else MultiNetwork)(inputs, outputs, self.n_views, runs, self.augment)
+        return BayesianNetwork(views) if self.bayesian else views
+
+
+def parse_method(name: str, modules: Sequence[nn.Module] | None = None, augment: Augmentation | None = None) -> Method:
+    """The method called `name`, on a user's `modules` if there are any."""
+    if modules is not None:
+        _check_modules(modules)
+    if augment is not None and not callable(augment):
+        raise ValueError(f"augment must be a function from a tensor of rows to a tensor; got {augment!r}.")
+
+    match = re.fullmatch(r"(dicom|bayes)-([nb])-([1-9]\d*)", "dicom-n-1" if name == "supervised" else str(name))
+    if match is None:
+        raise ValueError(
+            f"Unknown method {name!r}. Use 'auto', 'supervised', 'dicom-n-M', 'dicom-b-M', 'bayes-n-M' or "
+            "'bayes-b-M', where M is the number of views, as in 'dicom-n-2'."
+        )
+    method = Method(int(match[3]), match[2] == "b", match[1] == "bayes", modules, augment)
+    if modules is not None and (method.branched or method.n_views != len(modules)):
+        raise ValueError(
+            f"method={name!r} does not describe the {len(modules)} modules in views; "
+            f"use 'dicom-n-{len(modules)}' or 'bayes-n-{len(modules)}'."
+        )
+    return method
+
+
+def _check_modules(modules: Sequence[nn.Module]) -> None:
+    listed = isinstance(modules, Sequence | nn.ModuleList) and len(modules)
+    if not (listed and all(isinstance(module, nn.Module) for module in modules)):
+        raise ValueError("views must be a non-empty list of torch.nn.Module instances, one per view.")
+    if len(set(modules)) < len(modules):
+        raise ValueError("views holds one module twice, so those views would start alike. Build each anew.")
+    for index, module in enumerate(modules):
+        if any(isinstance(part, BayesianNetwork) for part in module.modules()):
+            raise ValueError(f"views[{index}] is already Bayesian. Pass the plain module, with method='bayes-n-M'.")
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise ValueError(f"views[{index}] has lazy layers. Call it once on a batch, or give their sizes.")

@@ -1,0 +1,48 @@
+"""From a table with blanks to the tensors that training needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from probdicom.encoding.scaling import Scaling
+from probdicom.minimums import check_label_count
+from probdicom.training.batches import Batch
+
+MIN_VALIDATION_ROWS = 3
+
+
+class Prepared(NamedTuple):
+    """Standardised training rows, the labelled rows held out from them, and the seed for training."""
+
+    rows: Batch
+    validation: Batch
+    scaling: Scaling
+    seed: int
+    held_out: np.ndarray  # the positions of the validation rows
+
+
+def prepare(
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    validation_fraction: float,
+    random: np.random.RandomState,
+    device: torch.device,
+    *,
+    robust: bool = False,
+    keep_unlabelled: bool = True,
+) -> Prepared:
+    """`targets` has the shape (rows, outputs), and NaN throughout each unlabelled row."""
+    unlabelled = np.isnan(targets[:, 0])
+    labelled = random.permutation(np.flatnonzero(~unlabelled))
+    check_label_count(len(labelled))
+    count = np.clip(round(validation_fraction * len(labelled)), MIN_VALIDATION_ROWS, len(labelled) - 2)
+    held_out, training = labelled[:count], labelled[count:]
+    scaling = Scaling.of(inputs, targets[training], robust=robust)
+
+    def batch(rows: np.ndarray, others: np.ndarray) -> Batch:
+        tensors = scaling.inputs(inputs[rows]), scaling.targets(targets[rows]), scaling.inputs(others)
+        return Batch(*(tensor.to(device) for tensor in tensors))
+
+    rows = batch(training, inputs[unlabelled] if keep_unlabelled else inputs[:0])
+    return Prepared(rows, batch(held_out, inputs[:0]), scaling, int(random.randint(2**31 - 1)), held_out)

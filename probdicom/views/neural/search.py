@@ -1,0 +1,134 @@
+"""Training a grid of κ, and choosing one on validation rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from probdicom import consensus
+from probdicom.consensus.tempering import TemperedConsensus, check_kappa_div
+from probdicom.training.batches import Batch, Batches
+from probdicom.training.dicom import DiCoMObjective, check_kappa_csc
+from probdicom.training.runs import keep_runs
+from probdicom.training.scope import seeded
+from probdicom.training.trainer import DivergenceError, Gradients, Outcome, backpropagate, train
+from probdicom.views.neural.draws import over_draws
+from probdicom.views.neural.methods import Method
+from probdicom.views.neural.objective import BayesianDiCoMObjective
+
+MOMENTUM, WEIGHT_DECAY, MAX_GRAD_NORM = 0.95, 1e-9, 5.0
+KL_WEIGHT = 0.01
+_VALIDATION_DRAWS = 4
+_RUNAWAY = 1e3  # a standardised prediction this large has diverged, though it is still finite
+
+
+def paper_sgd(parameters: Iterable[nn.Parameter], learning_rate: float) -> torch.optim.SGD:
+    return torch.optim.SGD(parameters, learning_rate, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True)
+
+
+def kappa_grid(kappa_div: ArrayLike, kappa_csc: ArrayLike, n_views: int, unlabelled_rows: int) -> Tensor:
+    """Rows (κ_div, κ_csc). A κ that can have no effect is 0, so that no run is trained twice."""
+    axes = []
+    for name, given, check, acts in (
+        ("kappa_div", kappa_div, check_kappa_div, n_views > 1),
+        ("kappa_csc", kappa_csc, check_kappa_csc, n_views > 1 and unlabelled_rows > 0),
+    ):
+        values = torch.from_numpy(np.unique(np.asarray(given, dtype=np.float64)))
+        if not len(values):
+            raise ValueError(f"{name} needs at least one value.")
+        check(values)
+        axes.append(values if acts else values.new_zeros(1))
+    return torch.cartesian_prod(*axes)
+
+
+def search_table(settings: dict[str, Tensor], outcome: Outcome) -> dict[str, np.ndarray]:
+    """A column for each setting and for each part of the outcome, with an entry per run."""
+    results = {"validation_loss": outcome.score, "best_epoch": outcome.best_epoch, "last_epoch": outcome.last_epoch}
+    return {name: column.numpy() for name, column in (settings | results).items()}
+
+
+@dataclass(frozen=True)
+class Search:
+    """Everything that is the same for all runs of a grid."""
+
+    method: Method
+    consensus: TemperedConsensus
+    learning_rate: float
+    batch_size: int
+    max_epochs: int
+    patience: int
+    seed: int
+    kl_weight: float = 1.0
+    parameter_diversity: float = 0.0
+    feature_diversity: float = 0.0
+    verbose: bool = False
+    gradients: Gradients = backpropagate
+
+    def best_views(self, grid: Tensor, rows: Batch, validation: Batch) -> tuple[nn.Module, Outcome]:
+        """Train a run per row (κ_div, κ_csc) of `grid`; return the best one's views and every outcome."""
+        if self.method.modules is None:
+            views, outcome = self.train(grid, rows, validation)
+            keep_runs(views, outcome.score.argmin()[None])
+            return views, outcome
+
+        # Users' modules have no run axis, so they take the settings in turn.
+        best = None
+        outcomes: list[Outcome] = []
+        for index, kappas in enumerate(grid.split(1), start=1):
+            try:
+                views, outcome = self.train(kappas, rows, validation, f"training {index}/{len(grid)}")
+            except DivergenceError as error:
+                if best is None and index == len(grid):
+                    raise
+                outcome = error.outcome
+            else:
+                if all(outcome.score < earlier.score for earlier in outcomes):
+                    best = views
+            outcomes.append(outcome)
+        assert best is not None
+        return best, Outcome(*map(torch.cat, zip(*outcomes, strict=True)))
+
+    def train(self, grid: Tensor, rows: Batch, validation: Batch, label: str = "training") -> tuple[nn.Module, Outcome]:
+        """Train all of `grid` as one batch of runs, and return them all."""
+        device = rows.x.device
+        with seeded(self.seed, device), torch.enable_grad():
+            with torch.device("cpu"):  # the same start on every device
+                views = self.method.build(rows.x.shape[1], rows.y.shape[1], len(grid))
+            dicom = DiCoMObjective(views, grid[:, 0].clone(), grid[:, 1].clone(), self.consensus)
+            objective: nn.Module = dicom
+            if self.method.bayesian:
+                objective = BayesianDiCoMObjective(
+                    dicom, len(rows.x), self.kl_weight, self.parameter_diversity, self.feature_diversity
+                )
+            objective.to(device, rows.x.dtype)
+            outcome = train(
+                objective,
+                Batches(rows, self.batch_size),
+                lambda: self._score(dicom, validation),
+                self._optimizer(objective.parameters()),
+                runs=len(grid),
+                max_epochs=self.max_epochs,
+                patience=self.patience,
+                max_grad_norm=MAX_GRAD_NORM * max(self.method.n_views / 2, 1),  # the loss sums over views
+                progress=label if self.verbose else None,
+                gradients=self.gradients,
+            )
+        return views, outcome
+
+    def _optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        if self.method.bayesian:  # under the paper's SGD, the guide's scales would never leave their start
+            return torch.optim.Adam(parameters, self.learning_rate, fused=True)
+        return paper_sgd(parameters, self.learning_rate)
+
+    def _score(self, objective: DiCoMObjective, validation: Batch) -> Tensor:
+        """Each run's −log p(y | f) at the fixed scales: for Gaussian potentials, its squared error."""
+        with seeded(self.seed, validation.x.device):  # the same draws each epoch, so luck cannot win
+            views, _ = over_draws(
+                lambda: objective.views(validation.x), _VALIDATION_DRAWS if self.method.bayesian else 1
+            )
+        predictive = consensus.predictive(views, objective.scales, objective.y_scale, **self.consensus.potentials)
+        loss = -predictive.log_prob(validation.y).mean((1, 2))
+        return loss.masked_fill(views.mean(-1).abs().amax((1, 2)) > _RUNAWAY, torch.inf)

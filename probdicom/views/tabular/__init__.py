@@ -1,0 +1,1 @@
+"""The default method's views: Gaussian processes, trees and small networks."""

@@ -1,0 +1,124 @@
+"""Small networks as one view: a DiCoM run for each fold, all trained at once and then averaged."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from probdicom.encoding.features import Features, loc_and_scale
+from probdicom.training.batches import Batch
+from probdicom.training.dicom import DiCoMObjective
+from probdicom.training.scope import seeded
+from probdicom.training.trainer import train
+from probdicom.views.tabular.training_set import Fitted, Reading, TrainingSet
+
+MEMBERS, WIDTH = 4, 48
+_CONSISTENCY = 100  # κ_csc is this over the number of labels, and at most 1; κ_div is 0
+_LEARNING_RATE, _WEIGHT_DECAY, _INPUT_NOISE = 0.02, 0.1, 0.05
+_SPARSITY = 3.0  # the rate of the Laplace prior on each input's gate
+_CHUNK_ROWS = 256
+
+
+def read(weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
+    """Shapes: (folds or 1, 1, rows, inputs) -> (folds, members, rows)."""
+    x = torch.addcmul(x, weights["amplitude"], torch.sin(x * weights["frequency"] + 1))  # a periodic embedding
+    x = silu(x @ (weights["gate"].mT * weights["first"]) + weights["first_bias"])
+    x = silu(x @ weights["second"] + weights["second_bias"])
+    return ((x * weights["last"]).sum(-1, keepdim=True) + weights["last_bias"])[..., 0]
+
+
+@dataclass(frozen=True)
+class Networks:
+    """The mean of every member of every fold."""
+
+    weights: dict[str, np.ndarray]  # each (folds, members, ...)
+
+    def __call__(self, rows: Features) -> Reading:
+        weights = {name: torch.tensor(value, dtype=torch.float64, device="cpu") for name, value in self.weights.items()}
+        chunks = torch.from_numpy(_inputs(rows)).split(_CHUNK_ROWS)
+        return Reading(torch.cat([read(weights, x[None, None]).mean((0, 1)) for x in chunks]).numpy())
+
+
+class _Members(nn.Module):
+    """Maps each fold's own rows (rows, folds, inputs) to views (folds, rows, 1, members)."""
+
+    def __init__(self, folds: int, inputs: int) -> None:
+        super().__init__()
+
+        def draw(rows: int, columns: int, scale: float, loc: float = 0.0) -> Tensor:
+            return loc + scale * torch.randn(folds, MEMBERS, rows, columns, dtype=torch.float32, device="cpu")
+
+        self.weights = nn.ParameterDict(
+            {
+                "amplitude": draw(1, inputs, 0.0),
+                "frequency": draw(1, inputs, 2.0),
+                "gate": draw(1, inputs, 0.0, loc=0.5),
+                "first": draw(inputs, WIDTH, inputs**-0.5),
+                "first_bias": draw(1, WIDTH, 0.0),
+                "second": draw(WIDTH, WIDTH, WIDTH**-0.5),
+                "second_bias": draw(1, WIDTH, 0.0),
+                "last": draw(1, WIDTH, 0.3 * WIDTH**-0.5),
+                "last_bias": draw(1, 1, 0.0),
+            }
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + _INPUT_NOISE * torch.randn_like(x[:, :1])
+        return read(dict(self.weights), x.transpose(0, 1)[:, None]).mT[:, :, None]
+
+
+class _SparseDiCoM(DiCoMObjective):
+    def __init__(self, members: _Members, folds: int, labels: int) -> None:
+        ones = torch.ones(folds, dtype=torch.float32, device="cpu")
+        super().__init__(members, 0 * ones, min(_CONSISTENCY / labels, 1) * ones)
+        self.rate = _SPARSITY / labels
+
+    def forward(self, batch: Batch) -> Tensor:
+        return super().forward(batch) + self.rate * self.views.get_parameter("weights.gate").abs().sum((1, 2, 3))
+
+
+def fit_networks(data: TrainingSet) -> Fitted:
+    training = [kept for kept, _ in data.splits()]
+    loc, scale = np.array([loc_and_scale(data.y[rows]) for rows in training]).T[..., None]  # (folds, 1)
+    growth = max(len(data.y) / 300, 0.2) ** 0.4
+    steps = data.scaled(600 * growth)
+    with seeded(data.seed, data.device):
+        members = _Members(len(training), 2 * data.rows.standard.shape[1])
+        objective = _SparseDiCoM(members, len(training), len(data.y)).to(data.device)
+        others = [weight for name, weight in members.weights.items() if name != "gate"]
+        groups: list[dict] = [
+            {"params": [members.weights["gate"]], "weight_decay": 3 * _WEIGHT_DECAY},
+            {"params": others},
+        ]
+        optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=_WEIGHT_DECAY, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(
+            optimizer, [2 * _LEARNING_RATE, _LEARNING_RATE], steps + 10, pct_start=0.2, cycle_momentum=False
+        )
+        batches = _batches(data, training, (data.y - loc) / scale, steps, round(48 * growth))
+        train(objective, batches, None, optimizer, max_epochs=1, runs=len(training), scheduler=schedule)
+
+    weights = {name: weight.detach().cpu().numpy() for name, weight in members.weights.items()}
+    weights["last"] = weights["last"] * scale[..., None, None]
+    weights["last_bias"] = weights["last_bias"] * scale[..., None, None] + loc[..., None, None]
+    held_out = [
+        Networks({name: weight[index, None] for name, weight in weights.items()})(data.rows.take(held))
+        for index, (_, held) in enumerate(data.splits())
+    ]
+    return Fitted(Networks(weights), data.out_of_fold(held_out))
+
+
+def _batches(data: TrainingSet, training: list[np.ndarray], y: np.ndarray, steps: int, size: int) -> Iterator[Batch]:
+    """Each fold draws from its own `training` rows; all share the unlabelled ones. `y` is (folds, rows)."""
+    x, labels, others = (data.tensor(part, torch.float32) for part in (_inputs(data.rows), y, _inputs(data.unlabelled)))
+    random, extra = np.random.default_rng(data.seed), np.random.default_rng(data.seed + 1)
+    picks = data.tensor([random.choice(rows, (steps, size)) for rows in training], torch.long)  # (folds, steps, size)
+    draws = data.tensor(extra.integers(len(others) or 1, size=(steps, size // 2 if len(others) else 0)), torch.long)
+    for rows, drawn in zip(picks.unbind(1), draws, strict=True):
+        yield Batch(x[rows.T], labels.gather(1, rows)[..., None], others[drawn, None].expand(-1, len(training), -1))
+
+
+def _inputs(rows: Features) -> np.ndarray:
+    return np.hstack([rows.ranked, rows.standard])

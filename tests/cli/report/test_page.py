@@ -1,0 +1,114 @@
+"""The page finds what was planted in a table."""
+
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from probdicom.cli.main import main
+from probdicom.cli.report.assessment import clearly_lower, find_suspects
+
+TARGET, INPUT = "<script>alert(1)</script>", '=1+1"><img src=x>'
+
+
+class Page(HTMLParser):
+    """The tags, and the text under each heading."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.sections, self._texts = [], {}, []
+        self.feed(html[html.index("<body>") :])
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        if text.strip() and self.tags[-1][0] in ("h1", "h2"):
+            self._texts = self.sections[text] = []
+        elif text.strip():
+            self._texts.append(text.strip())
+
+
+def report(table, target, folder, *options):
+    table.to_csv(folder / "table.csv", index=False)
+    files = [folder / "table.csv", "--out", folder / "filled.csv", "--report", folder / "report.html"]
+    assert main(["fill", *map(str, files), "--target", target, "--effort", "0.1", *options]) == 0
+    return Page((folder / "report.html").read_text(encoding="utf-8")), pd.read_csv(folder / "filled.csv")
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.uniform(-2, 2, (200, 3)), columns=["idle", INPUT, "minor"])
+    table["kind"] = random.choice(["<b>a</b>", "b"], 200)
+    table[TARGET] = (table[INPUT] ** 2 + 0.3 * table["minor"] + random.normal(0, 0.1, 200))[:120]
+    table.loc[40, TARGET] += 5
+    table.loc[[150, 160], "idle"] = [30, 20]
+    return report(table, TARGET, tmp_path_factory.mktemp("planted"))
+
+
+def test_users_text_stays_text_and_nothing_is_loaded(planted):
+    page, _ = planted
+    assert TARGET in next(iter(page.sections))
+    assert not {"script", "b", "link", "a"} & {tag for tag, _ in page.tags}
+    (image,) = [attributes for tag, attributes in page.tags if tag == "img"]
+    assert image["src"].startswith("data:image/png;base64,")
+
+
+def test_the_errors_and_the_coverage_are_those_of_the_filled_table(planted):
+    page, filled = planted
+    label, predicted, lower, upper = (filled[TARGET + end][:120] for end in ("", "_predicted", "_lower", "_upper"))
+    cells = page.sections["Held-out error"]
+    model, linear, mean = (float(cells[cells.index(name) + 2]) for name in ("this model", "linear model", "the mean"))
+    assert model == pytest.approx(np.sqrt(np.mean((label - predicted) ** 2)), rel=0.01)
+    assert label.std(ddof=0) < mean < 1.05 * label.std()
+    assert 1.5 * model < linear < 1.05 * mean  # a line cannot follow a square
+    assert f"{100 * label.between(lower, upper).mean():.0f} %" == page.sections["Coverage of the 90 % intervals"][6]
+
+
+def test_the_planted_input_label_and_row_come_first(planted):
+    sections = planted[0].sections
+    assert sections["Which inputs matter"][2:6:2] == [INPUT, "minor"]
+    assert sections["Labels that look wrong"][5] == "42"
+    assert sections["Rows unlike any labelled one"][5:8] == ["152", "idle", "30"]
+    (line,) = [line for line in next(iter(sections.values())) if "mostly in 'idle'" in line]
+    assert "--ignore" not in line  # two outliers are no reason to drop a column
+    assert len(sections["Rows unlike any labelled one"]) < 25
+    weights = [int(text[:-2]) for text in sections["Each view's weight"] if re.fullmatch(r"-?\d+ %", text)]
+    assert sum(weights) == pytest.approx(100, abs=3)
+
+
+def test_the_first_line_says_when_there_is_nothing_to_learn(tmp_path, capsys):
+    table = pd.DataFrame(np.random.default_rng(1).normal(size=(100, 4)), columns=[*"abcy"])
+    table.loc[60:, "y"] = np.nan
+    page, _ = report(table, "y", tmp_path)
+    assert "no better than the mean" in next(iter(page.sections))
+    assert "no better than the mean" in capsys.readouterr().out.splitlines()[0]
+
+
+def test_the_verdict_says_when_held_out_groups_escape_their_intervals(tmp_path, capsys):
+    random, farm = np.random.default_rng(0), np.arange(90) // 30
+    table = pd.DataFrame({"x": random.normal(size=90), "farm": farm})
+    table["y"] = table["x"] + random.normal(size=90) * np.where(farm == 0, 10, 0.1)
+    page, _ = report(table, "y", tmp_path, "--group", "farm")
+    lines = next(iter(page.sections.values()))
+    assert "by 'farm'" in lines[0]
+    assert lines[2].startswith("That is too few")
+    assert "only 3 groups" in lines[-1]  # the estimator's warning
+    assert capsys.readouterr().err.count(f"Warning: {lines[-1]}") == 1
+
+
+def test_a_gain_in_one_group_alone_is_not_clear():
+    others, groups = np.ones(100), np.arange(100) // 25
+    errors = np.where(groups == 0, 0.0, 1.0)
+    assert clearly_lower(errors, others, np.arange(100))
+    assert not clearly_lower(errors, others, groups)
+
+
+def test_a_large_error_is_suspect_only_where_a_small_one_was_expected():
+    std = np.repeat([1.0, 10.0], 100)
+    errors = std * np.random.default_rng(0).normal(size=200)
+    errors[[3, 7, 150]] = [8, -12, 15]
+    assert find_suspects(errors, std).tolist() == [7, 3]

@@ -1,0 +1,170 @@
+import copy
+import pickle
+import weakref
+
+import pyro
+import pytest
+import torch
+from pyro import poutine
+from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
+from torch import nn
+
+from probdicom import BayesianNetwork
+from probdicom.training.batches import Batch
+from probdicom.training.dicom import DiCoMObjective
+from probdicom.training.scope import seeded
+from probdicom.views.neural.draws import over_draws
+from probdicom.views.neural.networks import MultiBranch, MultiNetwork
+from probdicom.views.neural.objective import BayesianDiCoMObjective
+
+
+def convolutional():
+    return nn.Sequential(nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 3))
+
+
+def test_means_start_from_the_given_network_which_stays_as_it_was():
+    network, x = convolutional().eval(), torch.randn(5, 2, 4, 4)
+    expected = network(x)
+    bayesian = BayesianNetwork(network, initial_scale=1e-6)
+    torch.testing.assert_close(bayesian(x), expected, rtol=0, atol=1e-4)
+    for parameter in bayesian.parameters():
+        parameter.data.zero_()
+    assert torch.equal(network(x), expected)
+    assert type(network[0]) is nn.Conv2d
+
+
+class Tangled(nn.Module):
+    """Layers that are shared, sliced, transposed and read from outside."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.up = nn.Linear(4, 4), nn.ConvTranspose1d(4, 2, 3)
+        self.layers = nn.Sequential(self.first, nn.Tanh(), self.first, nn.Linear(4, 4))
+        self.attention = nn.MultiheadAttention(4, 2)
+
+    def forward(self, x):
+        x = self.layers[3:](self.layers[:3](x))
+        return self.up(self.attention(x, x, x)[0][..., None])
+
+
+def test_any_wiring_of_the_layers_gets_the_guides_weights():
+    network, x = Tangled(), torch.randn(5, 4)
+    bayesian = BayesianNetwork(network, initial_scale=1e-6)
+    torch.testing.assert_close(bayesian(x), network(x), rtol=0, atol=1e-4)
+    assert set(poutine.trace(bayesian.model).get_trace(x).stochastic_nodes) == set(bayesian.posterior())
+    assert bayesian.prior_scales["up.weight"] == pytest.approx(12**-0.5)
+
+
+def test_frozen_layers_stay_fixed():
+    network = nn.Sequential(nn.Linear(3, 3).requires_grad_(False), nn.Linear(3, 1))
+    assert list(BayesianNetwork(network).posterior()) == ["1.weight", "1.bias"]
+
+
+def test_stock_svi_trains_the_pair_without_the_global_store():
+    bayesian, x = BayesianNetwork(nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.Linear(4, 1))), torch.randn(9, 3)
+    before = copy.deepcopy(bayesian)
+
+    def model(x):
+        pyro.sample("y", pyro.distributions.Normal(bayesian.model(x), 0.1).to_event(), obs=x[:, :1])
+
+    svi = SVI(model, bayesian.guide, pyro.optim.Adam({"lr": 0.03}), Trace_ELBO())
+    losses = [svi.step(x) for _ in range(60)]
+    assert losses[-1] < 0.5 * losses[0]
+    assert not any(map(torch.equal, before.parameters(), bayesian.parameters()))
+    assert not list(pyro.get_param_store())
+
+
+def test_views_that_have_already_run_can_be_made_bayesian():
+    views, x = MultiNetwork(3, 1, 2).eval(), torch.randn(4, 3)
+    expected = views(x)
+    torch.testing.assert_close(BayesianNetwork(views, initial_scale=1e-6)(x), expected, rtol=0, atol=1e-4)
+
+
+def test_weights_are_sample_sites_with_priors_scaled_by_fan_in():
+    bayesian = BayesianNetwork(convolutional(), prior_scale=2.0).double()
+    trace = poutine.trace(bayesian.model).get_trace(torch.randn(5, 2, 4, 4, dtype=torch.float64))
+    scales = {name: trace.nodes[name]["fn"].stddev.max().item() for name in trace.stochastic_nodes}
+    assert scales == pytest.approx({"0.weight": 2 / 18**0.5, "4.weight": 2 / 4, "4.bias": 2 / 4})
+    assert not list(pyro.get_param_store())
+
+
+def test_the_kl_is_summed_and_agrees_with_monte_carlo():
+    bayesian, x = BayesianNetwork(nn.Linear(3, 2), initial_scale=0.5), torch.zeros(1, 3)
+    draws = torch.tensor([Trace_ELBO().loss(bayesian.model, bayesian.guide, x) for _ in range(500)])
+    assert bayesian.kl().item() == pytest.approx(draws.mean().item(), abs=4 * draws.std().item() / 500**0.5)
+
+
+@pytest.mark.parametrize("architecture", [MultiNetwork, MultiBranch])
+def test_the_objective_is_pyros_mean_field_elbo_per_labelled_row(architecture):
+    views = BayesianNetwork(architecture(3, 1, 2)).double().eval()
+    kappas = torch.rand(2, 1, dtype=torch.float64)
+    objective = BayesianDiCoMObjective(DiCoMObjective(views, *kappas), labelled_rows=40, kl_weight=0.3)
+    batch = Batch(*(torch.randn(5, columns, dtype=torch.float64) for columns in (3, 1, 3)))
+    from_the_prior = DiCoMObjective(poutine.scale(views.model, 0.3 / 40), *kappas)
+
+    def model():
+        from_the_prior.consensus.model(*from_the_prior.read(batch))
+
+    with seeded(0):
+        pyros = TraceMeanField_ELBO().differentiable_loss(model, poutine.scale(views.guide, 0.3 / 40))
+    with seeded(0):
+        ours = objective(batch).sum()
+    torch.testing.assert_close(ours, pyros)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, list(views.parameters())) for loss in (ours, pyros)))
+
+
+def test_views_start_apart_and_every_parameter_exists_before_the_first_call():
+    views, x = BayesianNetwork(MultiNetwork(3, 1, 2)).eval(), torch.randn(50, 3)
+    assert sum(p.numel() for p in views.parameters()) == 2 * sum(p.numel() for p in MultiNetwork(3, 1, 2).parameters())
+    assert not torch.allclose(*views.posterior()["body.0.weight"].loc[0])
+    outputs = []
+    for twin in views, copy.deepcopy(views), pickle.loads(pickle.dumps(views)):
+        with seeded(0):
+            outputs.append(twin(x))
+    assert all(torch.equal(output, outputs[0]) for output in outputs)
+
+
+def test_a_linear_layers_spread_is_the_exact_one():
+    bayesian, x = BayesianNetwork(nn.Linear(3, 1), initial_scale=0.5), torch.randn(4, 3)
+    weight, bias = bayesian.posterior().values()
+    mean, variance = over_draws(lambda: bayesian(x), 2000)
+    torch.testing.assert_close(mean, x @ weight.mean.T + bias.mean, rtol=0, atol=0.08)
+    torch.testing.assert_close(variance, x.square() @ weight.variance.T + bias.variance, rtol=0.12, atol=0)
+
+
+def test_moments_hold_no_more_than_two_draws_at_a_time():
+    values, alive = torch.randn(50, 4), []
+
+    def draw():
+        assert sum(reference() is not None for reference in alive) <= 1
+        value = values[len(alive)].clone()
+        alive.append(weakref.ref(value))
+        return value
+
+    torch.testing.assert_close(over_draws(draw, 50), (values.mean(0), values.var(0)))
+
+
+def test_what_the_guide_cannot_cover_is_refused():
+    with pytest.raises(ValueError, match="computes its weight"):
+        BayesianNetwork(nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)))
+    noisy = nn.Sequential(nn.Linear(2, 2))
+    noisy.register_forward_hook(lambda _, __, out: pyro.sample("noise", pyro.distributions.Normal(out, 1)))
+    with pytest.raises(ValueError, match="samples 'noise'"):
+        BayesianNetwork(noisy)(torch.zeros(2))
+    with pytest.raises(ValueError, match="no linear or convolutional layer"):
+        BayesianNetwork(nn.ReLU())
+
+
+def test_a_frozen_weight_stays_fixed_beside_a_bayesian_bias():
+    layer = nn.Linear(3, 2)
+    layer.weight.requires_grad_(False)
+    network, x = BayesianNetwork(layer), torch.randn(4, 3)
+    assert list(network.posterior()) == ["bias"]
+    torch.testing.assert_close(network(x).diff(dim=0), layer(x).diff(dim=0))
+
+
+def test_tied_weights_are_refused():
+    network = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    network[1].weight = network[0].weight
+    with pytest.raises(ValueError, match="tied"):
+        BayesianNetwork(network)
