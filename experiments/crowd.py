@@ -9,17 +9,17 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import crowd_cache
-import crowd_cell
-import crowd_data
-import crowd_report
-import crowd_weights
 import pandas as pd
-import study
 import torch
-from crowd_batches import Crops
-from crowd_cell import METHODS, Protocol, Task
-from crowd_networks import NETWORKS
+from studies import study
+from studies.crowd import cache as crowd_cache
+from studies.crowd import cell as crowd_cell
+from studies.crowd import data as crowd_data
+from studies.crowd import report as crowd_report
+from studies.crowd import weights as crowd_weights
+from studies.crowd.batches import Crops
+from studies.crowd.cell import METHODS, Benchmark, Protocol
+from studies.crowd.networks import NETWORKS
 
 QUICK = Protocol(
     crops=Crops(labelled=8, unlabelled=4, side=24, steps=100),
@@ -71,7 +71,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     return args
 
 
-def build_task(args: argparse.Namespace) -> tuple[Task, list[crowd_data.Scene]]:
+def build_benchmark(args: argparse.Namespace) -> tuple[Benchmark, list[crowd_data.Scene]]:
     """Read and check everything, and fill the cache, before any training. Also returns the test scenes."""
     protocol = PROTOCOLS[args.protocol, args.network]
     protocol = protocol._replace(epochs=args.epochs or protocol.epochs)
@@ -98,13 +98,13 @@ def build_task(args: argparse.Namespace) -> tuple[Task, list[crowd_data.Scene]]:
     }
     longest_side = max(max(scene.size) for scene in train)
     shared = args.network, weights, args.bfloat16, protocol, train_files, test_files, longest_side
-    return Task(*shared, args.device, args.out, settings), test
+    return Benchmark(*shared, args.device, args.out, settings), test
 
 
 def main(argv: list[str] | None = None) -> int:
     args = parse_arguments(argv)
     try:
-        task, test = build_task(args)
+        benchmark, test = build_benchmark(args)
     except (OSError, ValueError) as error:
         sys.exit(str(error))
     cells = [
@@ -113,7 +113,9 @@ def main(argv: list[str] | None = None) -> int:
         for labels in args.labels
         for method in args.methods
     ]
-    finished = study.run_cells(partial(crowd_cell.run, task), cells, task.settings, args.out, args.device, args.jobs)
+    finished = study.run_cells(
+        partial(crowd_cell.run, benchmark), cells, benchmark.settings, args.out, args.device, args.jobs
+    )
 
     table, keys = pd.DataFrame(finished.cells), ["method", "labels", "seed"]
     results = table.drop(columns=["grid", "seconds"])

@@ -5,9 +5,9 @@ import csv
 import sys
 from pathlib import Path
 
-from crowd_data import read_image
-from crowd_networks import grid_of, normalised, read
-from crowd_weights import Counter, load_counter
+from studies.crowd.data import read_image
+from studies.crowd.networks import grid_of, normalised, read
+from studies.crowd.weights import Counter, load_counter
 from torch import Tensor
 
 

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import study
+from studies import study
 from tqdm.auto import tqdm
 
 COLUMNS, LABELS, CHUNK_ROWS = 20, 300, 50_000

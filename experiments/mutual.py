@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import mutual_cell
-import mutual_data
-import mutual_report
 import pandas as pd
-import study
-from mutual_cell import Protocol
+from studies import study
+from studies.mutual import cell as mutual_cell
+from studies.mutual import data as mutual_data
+from studies.mutual import report as mutual_report
+from studies.mutual.cell import Protocol
 
 from probdicom.datasets import IMAGE_TASKS, DataUnavailableError
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-import study
 import torch
 from matplotlib.figure import Figure
-from speed_engines import ENGINES, N_VIEWS, Engine, batched
+from studies import study
+from studies.speed.engines import ENGINES, N_VIEWS, Engine, batched
 from tqdm.auto import tqdm
 
 from probdicom.estimator.regressor import PAPER_GRID

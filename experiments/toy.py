@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import study
 import torch
 from matplotlib.figure import Figure
-from paired import Difference
+from studies import study
+from studies.paired import Difference
 from torch import Tensor
 
 from probdicom.training.batches import Batch, Batches

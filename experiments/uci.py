@@ -15,12 +15,12 @@ from typing import Any
 
 import methods
 import pandas as pd
-import study
-import uci_cell
-import uci_report
-import uci_studies
 from methods import Protocol
-from uci_data import BUNDLED, available, load_split
+from studies import study
+from studies.uci import cell as uci_cell
+from studies.uci import paper_tables as uci_studies
+from studies.uci import report as uci_report
+from studies.uci.data import BUNDLED, available, load_split
 
 from probdicom.datasets import UCI_TASKS, DataUnavailableError
 from probdicom.estimator.regressor import PAPER_GRID

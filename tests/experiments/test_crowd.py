@@ -6,24 +6,24 @@ import sys
 import zlib
 
 import crowd
-import crowd_cache
-import crowd_cell
 import crowd_count
-import crowd_data
-import crowd_report
-import crowd_weights
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from crowd_batches import Crops, SceneBatches, crop
-from crowd_cache import Example
-from crowd_density import density_map
-from crowd_networks import CSRNet, LightNetwork
 from PIL import Image
 from safetensors.torch import save_file
 from scipy.io import savemat
 from scipy.stats import truncnorm
+from studies.crowd import cache as crowd_cache
+from studies.crowd import cell as crowd_cell
+from studies.crowd import data as crowd_data
+from studies.crowd import report as crowd_report
+from studies.crowd import weights as crowd_weights
+from studies.crowd.batches import Crops, SceneBatches, crop
+from studies.crowd.cache import Example
+from studies.crowd.density import density_map
+from studies.crowd.networks import CSRNet, LightNetwork
 from torch import nn
 
 from probdicom.training.checkpoint import Checkpoint
@@ -70,9 +70,9 @@ def arguments(data, tmp_path, monkeypatch):
 
 
 def task_of(arguments):
-    task = crowd.build_task(crowd.parse_arguments(arguments))[0]
-    task.out.mkdir(exist_ok=True)
-    return task
+    benchmark = crowd.build_benchmark(crowd.parse_arguments(arguments))[0]
+    benchmark.out.mkdir(exist_ok=True)
+    return benchmark
 
 
 @pytest.mark.parametrize("grid", [(1, 1), (4, 7), (30, 50)])
@@ -148,15 +148,15 @@ def test_csrnet_takes_a_step_of_the_papers_protocol(arguments, tmp_path):
     vgg = {f"features.{i}.weight": torch.randn(*shape, 3, 3) * (4.5 * shape[1]) ** -0.5 for i, shape in VGG16.items()}
     vgg |= {f"features.{i}.bias": torch.zeros(shape[0]) for i, shape in VGG16.items()}
     torch.save(vgg | {"classifier.0.bias": torch.zeros(3)}, tmp_path / "vgg.pth")
-    task = task_of([*arguments, "--protocol", "paper", "--weights", str(tmp_path / "vgg.pth")])
-    labelled, unlabelled = ([crowd_cache.load(path)] for path in task.train[:2])
+    benchmark = task_of([*arguments, "--protocol", "paper", "--weights", str(tmp_path / "vgg.pth")])
+    labelled, unlabelled = ([crowd_cache.load(path)] for path in benchmark.train[:2])
     assert labelled[0].density.shape != unlabelled[0].density.shape
 
     checkpoint = Checkpoint(tmp_path / "step.pt")
     checkpoint.save = lambda state: None  # a quarter of a gigabyte
-    after = crowd_cell.fit(task, 4, (1e-3, 1e-3), labelled, unlabelled, 1, 0, checkpoint)
+    after = crowd_cell.fit(benchmark, 4, (1e-3, 1e-3), labelled, unlabelled, 1, 0, checkpoint)
     torch.manual_seed(0)
-    before = crowd_weights.pretrained("csrnet", 4, task.weights).eval()
+    before = crowd_weights.pretrained("csrnet", 4, benchmark.weights).eval()
     assert all(torch.equal(tensor, vgg[name]) for name, tensor in before.front.state_dict().items())
     for old, new in zip(before.parameters(), after.parameters(), strict=True):
         assert (new - old).abs().max().item() == pytest.approx(1e-5, rel=0.05)  # Adam's first step is its rate
@@ -213,16 +213,16 @@ def test_the_light_network_learns_to_count_new_scenes(arguments, tmp_path, devic
         return Example(density[..., None] + 0.3 * torch.randn(*density.shape, 256), density)
 
     labelled, unlabelled, test = ([scene(level) for level in torch.linspace(0.1, 1.5, 5)] for _ in range(3))
-    task = task_of([*arguments, "--network", "light", "--device", device])
-    task = task._replace(protocol=TINY._replace(crops=Crops(2, 1, 12, 60)))
-    network = crowd_cell.fit(task, 4, (0.5, 0.05), labelled, unlabelled, 1, 0, Checkpoint(tmp_path / "run.pt"))
+    benchmark = task_of([*arguments, "--network", "light", "--device", device])
+    benchmark = benchmark._replace(protocol=TINY._replace(crops=Crops(2, 1, 12, 60)))
+    network = crowd_cell.fit(benchmark, 4, (0.5, 0.05), labelled, unlabelled, 1, 0, Checkpoint(tmp_path / "run.pt"))
     counts = np.array([float(density.sum()) for _, density in test])
     assert abs(crowd_cell.errors(network, test)).mean() < 0.2 * abs(counts - np.median(counts)).mean()
 
 
 def test_an_interrupted_cell_ends_as_an_uninterrupted_one(arguments, monkeypatch):
-    task = task_of([*arguments, "--bfloat16"])
-    expected = crowd_cell.run(task, "co-regression", 5, 0)
+    benchmark = task_of([*arguments, "--bfloat16"])
+    expected = crowd_cell.run(benchmark, "co-regression", 5, 0)
     save, saved = Checkpoint.save, []
 
     def save_then_interrupt(self, state):
@@ -233,19 +233,22 @@ def test_an_interrupted_cell_ends_as_an_uninterrupted_one(arguments, monkeypatch
 
     monkeypatch.setattr(Checkpoint, "save", save_then_interrupt)
     with pytest.raises(KeyboardInterrupt):
-        crowd_cell.run(task, "co-regression", 5, 0)
-    assert crowd_cell.run(task, "co-regression", 5, 0) | {"seconds": 0} == expected | {"seconds": 0}
+        crowd_cell.run(benchmark, "co-regression", 5, 0)
+    assert crowd_cell.run(benchmark, "co-regression", 5, 0) | {"seconds": 0} == expected | {"seconds": 0}
     assert saved == ["candidate_0", "candidate_1", "final", "final"]  # no epoch ran twice
 
 
 def test_neither_test_scenes_nor_unlabelled_annotations_reach_the_network(arguments):
-    task = task_of(arguments)
-    path = crowd_cell.counter_path(task.out, "dicom-b-4", 5, 0)
-    grid, state = crowd_cell.run(task, "dicom-b-4", 5, 0)["grid"], crowd_weights.load_counter(path).network.state_dict()
+    benchmark = task_of(arguments)
+    path = crowd_cell.counter_path(benchmark.out, "dicom-b-4", 5, 0)
+    grid, state = (
+        crowd_cell.run(benchmark, "dicom-b-4", 5, 0)["grid"],
+        crowd_weights.load_counter(path).network.state_dict(),
+    )
     for index in np.random.default_rng(0).permutation(8)[5:]:
-        inputs, density = crowd_cache.load(task.train[index])
-        save_file({"inputs": inputs.clone(), "density": density * torch.nan}, task.train[index])
-    assert crowd_cell.run(task._replace(test=task.test[:1]), "dicom-b-4", 5, 0)["grid"] == grid
+        inputs, density = crowd_cache.load(benchmark.train[index])
+        save_file({"inputs": inputs.clone(), "density": density * torch.nan}, benchmark.train[index])
+    assert crowd_cell.run(benchmark._replace(test=benchmark.test[:1]), "dicom-b-4", 5, 0)["grid"] == grid
     torch.testing.assert_close(crowd_weights.load_counter(path).network.state_dict(), state, rtol=0, atol=0)
 
 
@@ -315,10 +318,10 @@ def test_a_counter_of_format_1_still_opens(tmp_path):
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, "crowd_extra")
+    monkeypatch.delitem(sys.modules, "studies.crowd.extra")
     monkeypatch.setitem(sys.modules, "safetensors", None)
     with pytest.raises(SystemExit, match=r"\[crowd\]"):
-        importlib.import_module("crowd_extra")
+        importlib.import_module("studies.crowd.extra")
 
 
 def test_photographs_are_read_upright_and_at_any_depth(tmp_path):

@@ -1,11 +1,11 @@
 import mutual
-import mutual_cell
-import mutual_data
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import log_loss
+from studies.mutual import cell as mutual_cell
+from studies.mutual import data as mutual_data
 
 from probdicom.datasets import Images
 

@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 import speed
-import speed_engines
 import torch
+from studies.speed import engines as speed_engines
 from torch.utils.flop_counter import FlopCounterMode
 
 from probdicom.training.dicom import DiCoMObjective

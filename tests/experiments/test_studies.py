@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import toy
-import uci_report
-import uci_studies
-from paired import Difference
 from scipy.stats import ttest_1samp, ttest_ind
+from studies.paired import Difference
+from studies.uci import paper_tables as uci_studies
+from studies.uci import report as uci_report
 
 
 def test_verdicts_on_one_task_are_t_tests():

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import uci
-import uci_data
-import uci_report
+from studies.uci import data as uci_data
+from studies.uci import report as uci_report
 
 from probdicom import DiCoMRegressor
 from probdicom.datasets import DataUnavailableError

@@ -10,9 +10,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import uci
-import uci_data
-import workers
 from distributed import LocalCluster
+from studies import workers
+from studies.uci import data as uci_data
 
 STUDY = ["--datasets", "diabetes", "--methods", "dicom-n-2", "coreg", "--seeds", "20", "40", "--device", "cpu"]
 

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import study
-from paired import Difference
-from uci_report import PAPER, PAPER_BASELINES, notes
 
-PAPER_VIEWS = pd.read_csv(Path(__file__).with_name("uci_paper_views.csv"), comment="#", index_col=[0, 1, 2])
+from studies import study
+from studies.paired import Difference
+from studies.uci.report import PAPER, PAPER_BASELINES, notes
+
+PAPER_VIEWS = pd.read_csv(Path(__file__).with_name("paper_views.csv"), comment="#", index_col=[0, 1, 2])
 VIEWS = (2, 4, 8)
 ABLATIONS = {
     "ablation-1": "augmentation helps",

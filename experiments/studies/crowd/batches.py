@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from crowd_cache import Example
 from numpy.random import Generator
 from torch import Tensor
 
 from probdicom.training.batches import Batch
+from studies.crowd.cache import Example
 
 
 class Crops(NamedTuple):

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from crowd_batches import Crops, SceneBatches
-from crowd_cache import Example, load
-from crowd_networks import DensityNetwork, read
-from crowd_weights import Counter, pretrained, save_counter
 from torch.optim.lr_scheduler import OneCycleLR
 
 from probdicom.training.checkpoint import Checkpoint
 from probdicom.training.dicom import DiCoMObjective
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
+from studies.crowd.batches import Crops, SceneBatches
+from studies.crowd.cache import Example, load
+from studies.crowd.networks import DensityNetwork, read
+from studies.crowd.weights import Counter, pretrained, save_counter
 
 
 class Method(NamedTuple):
@@ -49,7 +49,7 @@ class Protocol(NamedTuple):
     kappas_csc: tuple[float, ...]
 
 
-class Task(NamedTuple):
+class Benchmark(NamedTuple):
     """What all cells share."""
 
     network: str
@@ -64,21 +64,21 @@ class Task(NamedTuple):
     settings: dict[str, Any]  # identifies the study to its checkpoints
 
 
-def run(task: Task, method: str, labels: int, seed: int) -> dict[str, Any]:
+def run(benchmark: Benchmark, method: str, labels: int, seed: int) -> dict[str, Any]:
     """All methods of a seed share their labelled scenes and batches, so their results are paired."""
     start = time.process_time()
     name = f"{method}_{labels}_{seed}"
-    order = np.random.default_rng(seed).permutation(len(task.train))
-    scenes = [load(task.train[index]) for index in order]
+    order = np.random.default_rng(seed).permutation(len(benchmark.train))
+    scenes = [load(benchmark.train[index]) for index in order]
     labelled, unlabelled = scenes[:labels], scenes[labels:]
-    checkpoints = task.out / "checkpoints" / name
+    checkpoints = benchmark.out / "checkpoints" / name
     views, diverse, consistent = METHODS[method]
-    protocol = task.protocol
+    protocol = benchmark.protocol
 
     def trained(kappas: tuple[float, float], labelled: Sequence[Example], epochs: int, stage: str) -> DensityNetwork:
         every = max(epochs // 50, 1)  # CSRNet's file is a quarter of a gigabyte, and its epochs can be short
-        checkpoint = Checkpoint(checkpoints / f"{stage}.pt", task.settings | {"kappas": kappas}, every=every)
-        return fit(task, views, kappas, labelled, unlabelled if consistent else [], epochs, seed, checkpoint)
+        checkpoint = Checkpoint(checkpoints / f"{stage}.pt", benchmark.settings | {"kappas": kappas}, every=every)
+        return fit(benchmark, views, kappas, labelled, unlabelled if consistent else [], epochs, seed, checkpoint)
 
     candidates = list(
         itertools.product(protocol.kappas_div if diverse else [0.0], protocol.kappas_csc if consistent else [0.0])
@@ -92,8 +92,8 @@ def run(task: Task, method: str, labels: int, seed: int) -> dict[str, Any]:
     chosen = min(scores, key=scores.__getitem__, default=candidates[0])
 
     network = trained(chosen, labelled, protocol.epochs, "final")
-    save_counter(Counter(network, task.longest_side), counter_path(task.out, method, labels, seed))
-    missed = errors(network, [load(path) for path in task.test])
+    save_counter(Counter(network, benchmark.longest_side), counter_path(benchmark.out, method, labels, seed))
+    missed = errors(network, [load(path) for path in benchmark.test])
     shutil.rmtree(checkpoints)
     return {
         "mae": float(abs(missed).mean()),
@@ -107,7 +107,7 @@ def run(task: Task, method: str, labels: int, seed: int) -> dict[str, Any]:
 
 
 def fit(
-    task: Task,
+    benchmark: Benchmark,
     views: int,
     kappas: tuple[float, float],
     labelled: Sequence[Example],
@@ -117,14 +117,14 @@ def fit(
     checkpoint: Checkpoint,
 ) -> DensityNetwork:
     """DiCoM's objective on the common trainer, for a fixed number of epochs."""
-    protocol = task.protocol
-    with seeded(seed, task.device):
-        network = pretrained(task.network, views, task.weights)
-    network.mixed_precision = task.bfloat16
+    protocol = benchmark.protocol
+    with seeded(seed, benchmark.device):
+        network = pretrained(benchmark.network, views, benchmark.weights)
+    network.mixed_precision = benchmark.bfloat16
     network.adapt([example.inputs for example in labelled])
-    objective = DiCoMObjective(network, *torch.tensor(kappas)[:, None]).to(task.device)
+    objective = DiCoMObjective(network, *torch.tensor(kappas)[:, None]).to(benchmark.device)
     network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    batches = SceneBatches(labelled, unlabelled, protocol.crops, torch.Generator().manual_seed(seed), task.device)
+    batches = SceneBatches(labelled, unlabelled, protocol.crops, torch.Generator().manual_seed(seed), benchmark.device)
 
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     adam = torch.optim.AdamW if protocol.crops else torch.optim.Adam

@@ -1,10 +1,9 @@
-"""The default estimator in `peers.py`, with the ablations that one fit yields."""
+"""The default estimator in `rivals.py`, with the ablations that one fit yields."""
 
 import time
 from typing import Any
 
 import numpy as np
-from peers_methods import LEVEL, conformal_bound, rmse, scores
 
 from probdicom import DiCoMRegressor
 from probdicom.datasets import Split
@@ -12,6 +11,7 @@ from probdicom.estimator.ensemble import Ensemble
 from probdicom.estimator.held_out import root_mean_square
 from probdicom.estimator.weighting import effective_scales, join
 from probdicom.views.tabular.catalogue import BUILT_IN
+from studies.rivals.tools import LEVEL, conformal_bound, rmse, scores
 
 ESTIMATOR = "probdicom"
 SHIFTED = "shifted"

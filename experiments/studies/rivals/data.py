@@ -1,13 +1,13 @@
-"""The tables of `peers.py`: the paper's five tasks, and twelve more from R's packages."""
+"""The tables of `rivals.py`: the paper's five tasks, and twelve more from R's packages."""
 
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import uci_data
 
 from probdicom.datasets import Split, split
+from studies.uci import data as uci_data
 
 
 class Table(NamedTuple):

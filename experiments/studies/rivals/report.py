@@ -1,20 +1,21 @@
-"""The tables and the figure of `peers.py`."""
+"""The tables and the figure of `rivals.py`."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import study
 from matplotlib.figure import Figure
-from paired import Difference
-from peers_data import TASKS
-from peers_estimator import ESTIMATOR, LABELLED_ONLY, SHIFTED
-from peers_methods import PEERS
-from uci_report import PARKINSONS_NOTE
+
+from studies import study
+from studies.paired import Difference
+from studies.rivals.data import TASKS
+from studies.rivals.estimator import ESTIMATOR, LABELLED_ONLY, SHIFTED
+from studies.rivals.tools import RIVALS
+from studies.uci.report import PARKINSONS_NOTE
 
 KEYS = ["dataset", "method", "labels", "seed"]
 REFERENCE_SEEDS = list(range(20, 201, 20))
-BEST_PEER = {  # the project's yardstick: the best peer's mean test RMSE on the reference seeds, by number of labels
+BEST_RIVAL = {  # the project's yardstick: the best rival's mean test RMSE on the reference seeds, by number of labels
     100: pd.Series([0.321, 2.95, 0.117, 0.689, 0.838], TASKS),
     300: pd.Series([0.308, 1.224, 0.103, 0.633, 0.788], TASKS),
     600: pd.Series([0.300, 0.737, 0.099, 0.601, 0.746], TASKS),
@@ -34,7 +35,7 @@ def ablation_rows(cells: list[dict[str, Any]]) -> pd.DataFrame:
 def report(results: pd.DataFrame, ablations: pd.DataFrame) -> str:
     parts = ["Mean ± deviation over seeds.", _summary(results)]
     for labels, runs in results.groupby("labels", sort=False):
-        parts += [f"\nWith {labels} labels", *_against_peers(runs), *_against_yardstick(runs)]
+        parts += [f"\nWith {labels} labels", *_against_rivals(runs), *_against_yardstick(runs)]
         parts += _ablations(ablations[ablations.labels == labels])
     return "\n".join(parts + ([PARKINSONS_NOTE] if "parkinsons" in set(results.dataset) else []))
 
@@ -73,28 +74,28 @@ def _summary(results: pd.DataFrame) -> str:
     return pd.DataFrame(rows).to_string(index=False)
 
 
-def _against_peers(runs: pd.DataFrame) -> list[str]:
-    own, peers = runs[runs.method == ESTIMATOR].set_index(["dataset", "seed"]), runs[runs.method.isin(list(PEERS))]
+def _against_rivals(runs: pd.DataFrame) -> list[str]:
+    own, rivals = runs[runs.method == ESTIMATOR].set_index(["dataset", "seed"]), runs[runs.method.isin(list(RIVALS))]
     if own.empty:
         return []
     lines = [_ratio("width over that of constant width", own.width, own.constant_width)]
     lines.append(_ratio("held-out RMSE over test RMSE", own.held_out_rmse, own.rmse))
-    if not peers.empty:
-        best = peers.groupby(["dataset", "method"]).rmse.mean().groupby("dataset").idxmin()
-        rival = peers.set_index(["dataset", "method"]).loc[list(best)].reset_index().set_index(["dataset", "seed"])
-        lines.append("best peers: " + ", ".join(f"{dataset} {method}" for dataset, method in best))
-        lines += [_ratio(f"{name} over the best peer's", own[name], rival[name]) for name in ("rmse", "width")]
+    if not rivals.empty:
+        best = rivals.groupby(["dataset", "method"]).rmse.mean().groupby("dataset").idxmin()
+        rival = rivals.set_index(["dataset", "method"]).loc[list(best)].reset_index().set_index(["dataset", "seed"])
+        lines.append("best rivals: " + ", ".join(f"{dataset} {method}" for dataset, method in best))
+        lines += [_ratio(f"{name} over the best rival's", own[name], rival[name]) for name in ("rmse", "width")]
     return lines
 
 
 def _against_yardstick(runs: pd.DataFrame) -> list[str]:
     own = runs[(runs.method == ESTIMATOR) & runs.dataset.isin(TASKS)]
     labels = runs.labels.iloc[0]
-    if labels not in BEST_PEER or set(own.seed) != set(REFERENCE_SEEDS):
+    if labels not in BEST_RIVAL or set(own.seed) != set(REFERENCE_SEEDS):
         return []
     lines = []
     for budget in {labels: None, 600: None}:
-        ratios = (own.groupby("dataset", sort=False).rmse.mean() / BEST_PEER[budget]).dropna()
+        ratios = (own.groupby("dataset", sort=False).rmse.mean() / BEST_RIVAL[budget]).dropna()
         lines.append(
             f"rmse over the yardstick's at {budget} labels: {np.exp(np.log(ratios).mean()):.3f} ({_each(ratios)})"
         )

@@ -44,7 +44,7 @@ def realmlp(inputs: int, seed: int) -> Any:
     return RealMLP_TD_Regressor(random_state=seed, device="cpu", n_threads=1)
 
 
-PEERS: dict[str, Callable[[int, int], Any]] = {
+RIVALS: dict[str, Callable[[int, int], Any]] = {
     "extra-trees": extra_trees,
     "catboost": catboost,
     "gp": gaussian_process,
@@ -52,17 +52,17 @@ PEERS: dict[str, Callable[[int, int], Any]] = {
 }
 
 
-def run_peer(name: str, data: Split, seed: int) -> dict[str, float]:
+def run_rival(name: str, data: Split, seed: int) -> dict[str, float]:
     """Fit on all labels. The interval is conformal, from the residuals of five more fits that are not timed."""
     labelled = ~np.isnan(data.y_train)
     X, y = data.X_train[labelled], data.y_train[labelled]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         start = time.perf_counter()
-        model = PEERS[name](X.shape[1], seed).fit(X, y)
+        model = RIVALS[name](X.shape[1], seed).fit(X, y)
         seconds = time.perf_counter() - start
         residuals = np.concatenate(
             [
-                y[held] - PEERS[name](X.shape[1], seed).fit(X[kept], y[kept]).predict(X[held])
+                y[held] - RIVALS[name](X.shape[1], seed).fit(X[kept], y[kept]).predict(X[held])
                 for kept, held in KFold(CONFORMAL_FOLDS, shuffle=True, random_state=seed).split(X)
             ]
         )

@@ -1,39 +1,41 @@
 import numpy as np
 import pandas as pd
-import peers
-import peers_data
-import peers_estimator
-import peers_methods
-import peers_report
 import pytest
+import rivals
+from studies.rivals import data as rivals_data
+from studies.rivals import estimator as rivals_estimator
+from studies.rivals import report as rivals_report
+from studies.rivals import tools as rivals_methods
 
 from probdicom import DiCoMRegressor
 
 
 def test_the_script_compares_on_one_split_and_ablates(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(peers_methods, "CONFORMAL_FOLDS", 2)
+    monkeypatch.setattr(rivals_methods, "CONFORMAL_FOLDS", 2)
     flags = "--datasets diabetes --labels 40 --seeds 3 --effort 0.03 --jobs 1 --methods probdicom shifted gp"
-    assert peers.main([*flags.split(), "--device", "cpu", "--out", str(tmp_path)]) == 0
+    assert rivals.main([*flags.split(), "--device", "cpu", "--out", str(tmp_path)]) == 0
     results = pd.read_csv(tmp_path / "results.csv", index_col="method")
-    assert f"rmse over the best peer's: {results.rmse['probdicom'] / results.rmse['gp']:.3f}" in capsys.readouterr().out
+    assert (
+        f"rmse over the best rival's: {results.rmse['probdicom'] / results.rmse['gp']:.3f}" in capsys.readouterr().out
+    )
     assert (results.coverage > 0.7).all()
 
-    data = peers_data.load_split("diabetes", 40, 3)
+    data = rivals_data.load_split("diabetes", 40, 3)
     alone = DiCoMRegressor(effort=0.03, random_state=3, device="cpu", verbose=False).fit(
         data.X_train[:40], data.y_train[:40]
     )
     ablations = pd.read_csv(tmp_path / "ablations.csv", index_col="ablation")
     expected = np.sqrt(np.mean((alone.predict(data.X_test) - data.y_test) ** 2))
-    np.testing.assert_allclose(ablations.rmse[peers_estimator.LABELLED_ONLY], [expected] * 2)
+    np.testing.assert_allclose(ablations.rmse[rivals_estimator.LABELLED_ONLY], [expected] * 2)
 
 
 def test_a_ratio_is_paired_by_split():
     index = pd.MultiIndex.from_product([["a", "b"], [1, 2]], names=["dataset", "seed"])
     theirs = pd.Series([1.0, 10, 5, 7], index)
-    line = peers_report._ratio("r", theirs * [4, 4, 1, 1], theirs[::-1])
+    line = rivals_report._ratio("r", theirs * [4, 4, 1, 1], theirs[::-1])
     assert line.startswith("r: 2.000 ± 0.000 (a 4.000")
 
 
 def test_too_many_labels_fail_at_once(tmp_path):
     with pytest.raises(SystemExit, match="too few"):
-        peers.main(["--datasets", "diabetes", "--labels", "1000", "--methods", "gp", "--out", str(tmp_path)])
+        rivals.main(["--datasets", "diabetes", "--labels", "1000", "--methods", "gp", "--out", str(tmp_path)])

@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import mutual_data
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,6 +14,7 @@ from probdicom.mutual.peers import one_cycle
 from probdicom.training.checkpoint import Checkpoint
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
+from studies.mutual import data as mutual_data
 
 PEERS = ("fresh", "starred")
 

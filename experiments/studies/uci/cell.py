@@ -6,13 +6,13 @@ from typing import Any
 import methods
 import numpy as np
 import torch
-import uci_dicom
 from methods import Fit, Protocol, Task
 from scipy.stats import norm
-from uci_data import load_split
 
 from probdicom.training.scope import resolve_device
 from probdicom.views.neural.preparation import prepare
+from studies.uci import dicom as uci_dicom
+from studies.uci.data import load_split
 
 VALIDATION_FRACTION = 0.1
 JOINT = "kappa-ablations"  # the cell that fits all of `uci_dicom.KAPPA_ABLATIONS`

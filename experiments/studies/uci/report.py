@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import study
 from matplotlib.figure import Figure
-from paired import Difference
 
-PAPER = pd.read_csv(Path(__file__).with_name("uci_paper.csv"), comment="#", index_col=["dataset", "labels", "method"])
+from studies import study
+from studies.paired import Difference
+
+PAPER = pd.read_csv(Path(__file__).with_name("paper.csv"), comment="#", index_col=["dataset", "labels", "method"])
 PAPER_BASELINES = ["ssdkl", "coreg", "label-propagation", "vae", "mean-teacher", "vat"]
 PARKINSONS_NOTE = "parkinsons repeats each patient over many rows: it measures interpolation, not new patients."
 

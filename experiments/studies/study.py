@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import joblib
 import pandas as pd
 import torch
-import workers
 from tqdm.auto import tqdm
 
 from probdicom.files import atomic
 from probdicom.training.scope import resolve_device
+from studies import workers
 
 Cell = dict[str, Any]  # the keyword arguments of one independent piece of a study
 

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from crowd_data import Scene, read_image
-from crowd_density import density_map
-from crowd_extra import SafetensorError, load_file, save_file
-from crowd_networks import DensityNetwork, grid_of, normalised
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from probdicom.datasets._fetch import _roots
 from probdicom.files import atomic
+from studies.crowd.data import Scene, read_image
+from studies.crowd.density import density_map
+from studies.crowd.extra import SafetensorError, load_file, save_file
+from studies.crowd.networks import DensityNetwork, grid_of, normalised
 
 RECIPE = 1  # raise it when `encode` or `density_map` changes
 

@@ -5,8 +5,9 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from mutual_cell import PEERS
-from paired import Difference
+
+from studies.mutual.cell import PEERS
+from studies.paired import Difference
 
 # (better, worse, where the supplement says so), by the peers' average accuracy.
 ORDERINGS = [

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from crowd_extra import Image, ImageOps
 from numpy.typing import NDArray
 from scipy.io import loadmat
 from torch import Tensor
 from torch.nn import functional as F
+
+from studies.crowd.extra import Image, ImageOps
 
 FOLDERS = ("shanghaitech_a", "shanghaitech_a_half")  # under PROBDICOM_DATA; the first found is used
 SAME_PICTURE = 0.98  # on Part A, copies correlate at 0.993 or more, and different pictures at 0.894 or less

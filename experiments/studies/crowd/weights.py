@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from crowd_extra import SafetensorError, hf_hub_download, load_file, safe_open, save_file
-from crowd_networks import NETWORKS, DensityNetwork
 
 from probdicom.files import atomic
+from studies.crowd.extra import SafetensorError, hf_hub_download, load_file, safe_open, save_file
+from studies.crowd.networks import NETWORKS, DensityNetwork
 
 FORMAT = "probdicom crowd counter 1"
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from crowd_count import density_maps
-from crowd_data import Scene, read_image
-from crowd_density import density_map
-from crowd_weights import Counter
 from matplotlib.figure import Figure
-from paired import Difference
-from study import mean_and_deviation
+
+from studies.crowd.data import Scene, read_image
+from studies.crowd.density import density_map
+from studies.crowd.weights import Counter
+from studies.paired import Difference
+from studies.study import mean_and_deviation
 
 # The paper's Table 4: MAE and RMSE of CSRNet B on full-size images, one seed.
 PAPER = {
