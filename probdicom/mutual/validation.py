@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from probdicom.mutual.features import Activations
-from probdicom.mutual.objective import FEATURE_DISTANCES, Terms
+from probdicom.mutual.objective import Terms
 from probdicom.views.neural.bayesian import BayesianNetwork
+from probdicom.views.neural.diversity import FEATURE_DISTANCES
 
 
 def check_networks(networks: Iterable[nn.Module]) -> list[nn.Module]:

@@ -122,7 +122,7 @@ def test_independent_peers_ignore_each_other(digits, loader):
 def test_three_unlike_peers_can_use_all_but_parameter_diversity(digits, loader):
     peers = Peers([mlp(), mlp(8), nn.Linear(64, 10)])
     with pytest.raises(
-        ValueError, match=r"2.weight is \(16, 24\) in peer 0 and \(8, 24\) in peer 1.*parameter_diversity=0"
+        ValueError, match=r"2.weight is \(16, 24\) in network 0 and \(8, 24\) in network 1.*parameter_diversity=0"
     ):
         fit(peers, loader)
     with pytest.raises(ValueError, match=r"one width, but the peers' are \[16, 8, 64\]"):

@@ -9,6 +9,7 @@ import pyro
 import torch
 from pyro.nn import PyroModule
 from torch import Tensor, nn
+from torch.distributions import Normal
 
 Augmentation = Callable[[Tensor], Tensor]
 
@@ -53,10 +54,11 @@ class Views(LocalModule):
         self.n_views = n_views
         self.augment = augment
 
-    def by_view(self, tensors: dict[str, Tensor]) -> list[list[Tensor]]:
-        """Sort tensors named and shaped like the weights into those that each view owns alone, runs first."""
+    def by_view(self, posterior: dict[str, Normal]) -> list[dict[str, Normal]]:
+        """For each view, the guides of the weights that are its alone."""
+        own = {name: guide for name, guide in posterior.items() if guide.batch_shape[1] == self.n_views}
         return [
-            [tensor[:, view] for tensor in tensors.values() if tensor.shape[1] == self.n_views]
+            {name: Normal(guide.loc[:, view], guide.scale[:, view]) for name, guide in own.items()}
             for view in range(self.n_views)
         ]
 

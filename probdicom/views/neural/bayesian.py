@@ -46,7 +46,9 @@ class BayesianNetwork(nn.Module):
         self.prior_scales: dict[str, float] = {}  # by site name
         self._context = LocalModule()._pyro_context  # shared by the layers: one draw of each weight per call
 
-        for path, layer in _trainable_layers(self.network).items():
+        layers = _trainable_layers(self.network)
+        self.layers = tuple(layers)  # their paths
+        for path, layer in layers.items():
             scale = prior_scale / math.sqrt(_fan_in(layer))
             layer.register_buffer("prior_scale", layer.weight.new_tensor(scale), persistent=False)
             # Only the layers become PyroModules. Pyro's containers rename what is shared or sliced.

@@ -1,81 +1,101 @@
-"""Mutual learning's two kinds of diversity, between DiCoM's Bayesian views. Each view is a peer."""
+"""Diversity in weights and in features, between any Bayesian networks: DiCoM's views, or mutual learning's peers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import permutations
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
 from probdicom.views.neural import distances
-from probdicom.views.neural.base import Views
-from probdicom.views.neural.bayesian import BayesianNetwork
 
-Peer = TypeVar("Peer")
+Distance = Callable[[Any, Any], Tensor]  # from (a network's own, another's)
 
 
-def view_guides(views: BayesianNetwork) -> list[Normal]:
-    """For each view, the guide of the weights that are its alone, of shape (runs, weights)."""
-    network, posterior = cast(Views, views.network), views.posterior()
-    locs, scales = (
-        network.by_view({name: getattr(weights, part) for name, weights in posterior.items()})
-        for part in ("loc", "scale")
-    )
-    if any([tensor.shape for tensor in own] != [tensor.shape for tensor in locs[0]] for own in locs):
-        raise ValueError("parameter_diversity needs views of one architecture; feature_diversity works with any.")
-    return [Normal(_flat(loc), _flat(scale)) for loc, scale in zip(locs, scales, strict=True)]
+class FeatureDistance(NamedTuple):
+    between: Distance
+    unit: float  # about its value between untrained ReLU networks; a mean, so MLPs and ResNets share it
+    elementwise: bool = False  # if so, the features must have one width
+    fused: bool = False
+
+    def features(self, shallow: Tensor, deep: Tensor) -> Tensor:
+        return distances.fuse(shallow, deep) if self.fused else deep
 
 
-def parameter_distances(views: BayesianNetwork) -> Tensor:
-    """Optimal transport for each ordered pair of views, the other one held constant. Shape: (pairs, runs)."""
-    return _pairs(
-        view_guides(views),
-        lambda own, other: distances.wasserstein(own, Normal(other.loc.detach(), other.scale.detach())),
-    )
+PARAMETER_DISTANCES = {"ot": distances.wasserstein, "kl": distances.gaussian_kl}
+FEATURE_DISTANCES = {
+    "l1": FeatureDistance(distances.l1, 1.0, elementwise=True),
+    "l2": FeatureDistance(distances.l2, 1.0, elementwise=True),
+    "kl": FeatureDistance(lambda own, other: distances.neighbour_kl(other, own), 0.003),
+    "fused": FeatureDistance(lambda own, other: distances.neighbour_kl(other, own), 0.003, fused=True),
+}
 
 
-def feature_distances(fused: Sequence[Tensor]) -> Tensor:
-    """KL between fused features for each ordered pair of views, the other one held constant. Shape: (pairs, runs)."""
-    return _pairs(fused, lambda own, other: distances.neighbour_kl(other.detach(), own))
+def pairs(distance: Distance, items: Sequence[Tensor] | Sequence[Normal]) -> Tensor:
+    """The distance from each of M items to each other one, which is held constant. Shape: (M, M − 1, ...)."""
+    found = [distance(own, _constant(other)) for own, other in permutations(items, 2)]
+    return torch.stack(found).unflatten(0, (len(items), -1))
+
+
+def closeness(distance: Distance, items: Sequence[Tensor] | Sequence[Normal], unit: Tensor) -> Tensor:
+    """What each item pays: softplus(−distance / unit), averaged over the others. Shape: (M, ...)."""
+    return distances.saturating(pairs(distance, items), unit).mean(1)
+
+
+def flat_guides(posteriors: Sequence[dict[str, Normal]], stacked: bool = False) -> list[Normal]:
+    """Each network's guide as one vector; if `stacked`, one for each run."""
+    parts = [zip(*((weights.loc, weights.scale) for weights in own.values()), strict=True) for own in posteriors]
+    flat = ([torch.cat([tensor.flatten(int(stacked)) for tensor in part], -1) for part in own] for own in parts)
+    return [Normal(loc, scale, validate_args=False) for loc, scale in flat]
+
+
+def shape_difference(posteriors: Sequence[dict[str, Normal]]) -> str | None:
+    """In words, the first place where the networks' weights do not correspond; None if they all do."""
+    first = posteriors[0]
+    for position, other in enumerate(posteriors):
+        if len(other) != len(first):
+            return f"network 0 has {len(first)} weight tensors and network {position} has {len(other)}"
+        for name, *both in zip(first, first.values(), other.values(), strict=True):
+            ours, theirs = (tuple(weights.batch_shape) for weights in both)
+            if ours != theirs:
+                return f"{name} is {ours} in network 0 and {theirs} in network {position}"
+    return None
 
 
 @torch.no_grad()
-def feature_units(fused: Sequence[Tensor]) -> Tensor:
-    """A quarter of each pair's distance once their rows are mismatched, so the push fades as they grow unrelated.
-
-    No constant would do: the distance of two-unit branches is twenty times that of whole networks.
-    """
-    return 1e-6 + 0.25 * _pairs(fused, lambda own, other: distances.neighbour_kl(other.roll(1, -2), own))
+def parameter_unit(distance: Distance, posteriors: Sequence[dict[str, Normal]], stacked: bool = False) -> Tensor:
+    """The mean distance at the start, which as a unit suits any size of network."""
+    if difference := shape_difference(posteriors):
+        raise ValueError(
+            f"Parameter diversity needs networks of one architecture, but {difference}. "
+            "Pass parameter_diversity=0 to train them with the other terms."
+        )
+    start = pairs(distance, flat_guides(posteriors, stacked)).mean((0, 1))
+    if not start.all():
+        raise ValueError(
+            "The networks start with the same weights, so parameter diversity has no direction to push in. "
+            "Build each network anew, or pass parameter_diversity=0."
+        )
+    return start
 
 
 @contextmanager
-def fused_features(views: BayesianNetwork) -> Iterator[list[Tensor]]:
-    """A list that, after the block, holds each view's fused features, (runs, rows, units)."""
-    network = cast(Views, views.network)
-    layers = network.feature_layers()
-    inputs: dict[nn.Module, Tensor] = {}
-    features: list[Tensor] = []
+def tapped(layers: Iterable[nn.Module], keep: Callable[[Any, Any], None], outputs: bool = False) -> Iterator[None]:
+    """Inside the block, each call of a layer hands `keep` the layer and its first input, or else its output."""
 
-    def record(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
-        inputs[layer] = arguments[0]
+    def hook(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        if outputs or inputs:
+            keep(layer, output if outputs else inputs[0])
 
-    with ExitStack() as hooks:
-        for layer in {layer for pair in layers for layer in pair}:
-            hooks.enter_context(layer.register_forward_pre_hook(record))
-        yield features
-    for view, pair in enumerate(layers):
-        # Stacked layers get (runs · M, rows, units); a user's are one run.
-        own = [
-            inputs[layer][view :: len(layers)] if views.stacked else inputs[layer].flatten(1)[None] for layer in pair
-        ]
-        features.append(distances.fuse(*own))
+    with ExitStack() as hooks:  # removed on leaving, so that the networks can still be copied and pickled
+        for layer in set(layers):
+            hooks.enter_context(layer.register_forward_hook(hook))
+        yield
 
 
-def _pairs(peers: Sequence[Peer], distance: Callable[[Peer, Peer], Tensor]) -> Tensor:
-    return torch.stack([distance(own, other) for own, other in permutations(peers, 2)])
-
-
-def _flat(tensors: list[Tensor]) -> Tensor:
-    return torch.cat([tensor.flatten(1) for tensor in tensors], 1)
+def _constant(item: Any) -> Any:
+    if isinstance(item, Tensor):
+        return item.detach()
+    return Normal(item.loc.detach(), item.scale.detach(), validate_args=False)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Normal
 
 from probdicom.views.neural.base import Augmentation, GaussianNoise, Views
 from probdicom.views.neural.layers import WEIGHTED_LAYERS, StackedMLP
@@ -72,9 +73,9 @@ class ModuleViews(Views):
             views.append(view.reshape(len(x), self.outputs))
         return torch.stack(views, -1)[None]
 
-    def by_view(self, tensors: dict[str, Tensor]) -> list[list[Tensor]]:
+    def by_view(self, posterior: dict[str, Normal]) -> list[dict[str, Normal]]:
         return [
-            [tensor[None] for name, tensor in tensors.items() if name.startswith(f"members.{view}.")]
+            {name: guide for name, guide in posterior.items() if name.startswith(f"members.{view}.")}
             for view in range(self.n_views)
         ]
 

@@ -7,10 +7,10 @@ from probdicom.training.dicom import DiCoMObjective
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
 from probdicom.views.neural.bayesian import BayesianNetwork
-from probdicom.views.neural.distances import fuse
-from probdicom.views.neural.diversity import feature_distances, fused_features, parameter_distances
+from probdicom.views.neural.distances import fuse, neighbour_kl, wasserstein
+from probdicom.views.neural.diversity import flat_guides, pairs
 from probdicom.views.neural.networks import ModuleViews, MultiBranch, MultiNetwork
-from probdicom.views.neural.objective import BayesianDiCoMObjective
+from probdicom.views.neural.objective import BayesianDiCoMObjective, fused_features
 
 
 def modules(*widths):
@@ -25,7 +25,11 @@ def objective_of(network, runs=1, **weights):
 def features_apart(views, x):
     with fused_features(views) as features:
         views(x)
-    return feature_distances(features)
+    return pairs(neighbour_kl, features)
+
+
+def parameter_distances(views):
+    return pairs(wasserstein, flat_guides(views.network.by_view(views.posterior()), views.stacked))
 
 
 @pytest.mark.parametrize(("architecture", "part"), [(MultiNetwork, ""), (MultiBranch, "head")])
@@ -35,7 +39,7 @@ def test_the_parameter_distance_covers_a_views_own_weights_and_moves_only_that_v
         parameter.data += 0.1 * torch.randn_like(parameter)
     own = [weights for name, weights in views.posterior().items() if name.startswith(part)]
     expected = sum(torch.dist(t[1, 0], t[1, 2]) ** 2 for weights in own for t in (weights.loc, weights.scale))
-    distance = parameter_distances(views)[1, 1]  # views 0 and 2 of run 1
+    distance = parameter_distances(views)[0, 1, 1]  # views 0 and 2 of run 1
     torch.testing.assert_close(distance, expected)
     (gradient,) = torch.autograd.grad(distance, views.locs[-2])
     assert gradient.flatten(2).any(-1).tolist() == [[False] * 3, [True, False, False]]
