@@ -7,19 +7,17 @@ Each cell also saves its network under counters/, for crowd_count.py.
 import argparse
 import sys
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import torch
 from studies import study
-from studies.crowd import cache as crowd_cache
-from studies.crowd import cell as crowd_cell
-from studies.crowd import data as crowd_data
-from studies.crowd import report as crowd_report
-from studies.crowd import weights as crowd_weights
+from studies.crowd import cache, data, report
 from studies.crowd.batches import Crops
-from studies.crowd.cell import METHODS, Benchmark, Protocol
+from studies.crowd.cell import METHODS, Benchmark, Protocol, counter_path, run
 from studies.crowd.networks import NETWORKS
+from studies.crowd.weights import find_pretrained, load_counter, pretrained
 
 QUICK = Protocol(
     crops=Crops(labelled=8, unlabelled=4, side=24, steps=100),
@@ -71,13 +69,13 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     return args
 
 
-def build_benchmark(args: argparse.Namespace) -> tuple[Benchmark, list[crowd_data.Scene]]:
+def build_benchmark(args: argparse.Namespace) -> tuple[Benchmark, list[data.Scene]]:
     """Read and check everything, and fill the cache, before any training. Also returns the test scenes."""
     protocol = PROTOCOLS[args.protocol, args.network]
     protocol = protocol._replace(epochs=args.epochs or protocol.epochs)
-    folder = crowd_data.find(args.data)
-    everything, test = (crowd_data.read_scenes(folder / part) for part in ("train_data", "test_data"))
-    train = crowd_data.without_copies(everything, test)
+    folder = data.find(args.data)
+    everything, test = (data.read_scenes(folder / part) for part in ("train_data", "test_data"))
+    train = data.without_copies(everything, test)
     print(
         f"{folder}: {len(train)} training and {len(test)} test images. "
         f"Left out {len(everything) - len(train)} training images that are also in the test set."
@@ -85,14 +83,14 @@ def build_benchmark(args: argparse.Namespace) -> tuple[Benchmark, list[crowd_dat
     if max(args.labels) > len(train):
         raise ValueError(f"--labels {max(args.labels)} is more than the {len(train)} training images.")
 
-    weights = crowd_weights.find_pretrained(args.weights or NETWORKS[args.network].weights)
-    network = crowd_weights.pretrained(args.network, 1, weights)
+    weights = find_pretrained(args.weights or NETWORKS[args.network].weights)
+    network = pretrained(args.network, 1, weights)
     network.mixed_precision = args.bfloat16
-    train_files, test_files = (crowd_cache.prepare(scenes, network, args.device) for scenes in (train, test))
+    train_files, test_files = (cache.prepare(scenes, network, args.device) for scenes in (train, test))
     settings = {
         "network": args.network,
         "bfloat16": args.bfloat16,
-        "data_and_weights": crowd_cache.digest(*(path.name.encode() for path in train_files + test_files)),
+        "data_and_weights": cache.digest(*(path.name.encode() for path in train_files + test_files)),
         **protocol._asdict(),
         "crops": protocol.crops and protocol.crops._asdict(),
     }
@@ -103,33 +101,22 @@ def build_benchmark(args: argparse.Namespace) -> tuple[Benchmark, list[crowd_dat
 
 def main(argv: list[str] | None = None) -> int:
     args = parse_arguments(argv)
-    try:
+    with study.exit_on_bad_input():
         benchmark, test = build_benchmark(args)
-    except (OSError, ValueError) as error:
-        sys.exit(str(error))
     cells = [
         {"method": method, "labels": labels, "seed": seed}
-        for seed in args.seeds or SEEDS[args.protocol]
-        for labels in args.labels
-        for method in args.methods
+        for seed, labels, method in product(args.seeds or SEEDS[args.protocol], args.labels, args.methods)
     ]
-    finished = study.run_cells(
-        partial(crowd_cell.run, benchmark), cells, benchmark.settings, args.out, args.device, args.jobs
-    )
+    finished, status = study.run_cells(partial(run, benchmark), cells, benchmark.settings, args)
 
-    table, keys = pd.DataFrame(finished.cells), ["method", "labels", "seed"]
-    results = table.drop(columns=["grid", "seconds"])
-    results.to_csv(args.out / "results.csv", index=False)
-    pd.json_normalize(finished.cells, "grid", keys).to_csv(args.out / "grid.csv", index=False)
-    table[[*keys, "seconds"]].to_csv(args.out / "timings.csv", index=False)
-    print(crowd_report.summary(results))
-
-    shown = max(finished.cells, key=lambda cell: (list(METHODS).index(cell["method"]), cell["labels"]))
-    counter = crowd_weights.load_counter(crowd_cell.counter_path(args.out, *(shown[key] for key in keys)))
-    title = "{method}, {labels} labels, seed {seed}".format(**shown)
-    crowd_report.examples(counter, test, title).savefig(args.out / "examples.png", dpi=120)
-    print(f"Wrote results.csv, grid.csv, examples.png and counters/ to {args.out}")
-    return int(finished.failures > 0)
+    table, keys = pd.DataFrame(finished), list(cells[0])
+    results, grid = table.drop(columns=["grid", "seconds"]), pd.json_normalize(finished, "grid", keys)
+    print(report.summary(results))
+    shown = max(finished, key=lambda cell: (list(METHODS).index(cell["method"]), cell["labels"]))
+    counter = load_counter(counter_path(args.out, *(shown[key] for key in keys)))
+    examples = report.examples(counter, test, "{method}, {labels} labels, seed {seed}".format(**shown))
+    study.write(args.out, results=results, grid=grid, timings=table[[*keys, "seconds"]], examples=examples)
+    return status
 
 
 if __name__ == "__main__":

@@ -6,19 +6,8 @@ import sys
 from pathlib import Path
 
 from studies.crowd.data import read_image
-from studies.crowd.networks import grid_of, normalised, read
-from studies.crowd.weights import Counter, load_counter
-from torch import Tensor
-
-
-def density_maps(counter: Counter, image: Tensor) -> tuple[Tensor, Tensor]:
-    """The consensus, (height, width), and the views, (height, width, M), in people per cell.
-
-    A photograph larger than any in training is shrunk, which keeps its heads near the sizes that the network knows.
-    """
-    grid = grid_of(image.shape[1:], min(counter.longest_side / max(image.shape[1:]), 1.0))
-    consensus, views = read(counter.network, counter.network.encode(normalised(image, grid)))
-    return consensus.unflatten(0, grid), views.unflatten(0, grid)
+from studies.crowd.weights import load_counter
+from studies.study import exit_on_bad_input
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -26,10 +15,8 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("counter", type=Path, help="a file from counters/ in the --out of crowd.py")
     parser.add_argument("images", type=Path, nargs="+", metavar="image")
     args = parser.parse_args(argv)
-    try:
+    with exit_on_bad_input():
         counter = load_counter(args.counter)
-    except ValueError as error:
-        sys.exit(str(error))
 
     table, failed = csv.writer(sys.stdout, lineterminator="\n"), False
     table.writerow(["image", "count"])
@@ -40,7 +27,7 @@ def main(argv: list[str] | None = None) -> int:
             print(error, file=sys.stderr)
             failed = True
             continue
-        table.writerow([path, round(float(density_maps(counter, image)[0].sum()))])
+        table.writerow([path, round(float(counter.density_maps(image)[0].sum()))])
         sys.stdout.flush()
     return int(failed)
 

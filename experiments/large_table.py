@@ -44,11 +44,10 @@ def measure(*arguments: object) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = study.argument_parser(__doc__)
+    parser = study.argument_parser(__doc__, seeds=[0], out="results/large_table")
     parser.add_argument("--rows", type=study.at_least(LABELS), default=1_000_000, help="default: 1000000")
-    parser.set_defaults(seeds=[0], out=Path("results/large_table"))
     arguments = parser.parse_args()
-    study.record(arguments.out, {"rows": arguments.rows}, arguments.device)
+    study.record(arguments, {"rows": arguments.rows})
 
     results = []
     for seed in arguments.seeds:
@@ -58,8 +57,8 @@ def main() -> None:
             options = ["--out", table.with_stem("filled"), "--report", arguments.out / f"report_{seed}.html"]
             usage = measure("fill", table, "--target", "y", "--seed", seed, "--device", arguments.device, *options)
             results.append({"seed": seed, "rows": arguments.rows, "file_gb": table.stat().st_size / 1e9} | usage)
-    pd.DataFrame(results).to_csv(arguments.out / "results.csv", index=False)
     print(pd.DataFrame(results).round(2).to_string(index=False))
+    study.write(arguments.out, results=pd.DataFrame(results))
 
 
 if __name__ == "__main__":

@@ -7,19 +7,18 @@ Each size runs in a new process, so that its peak memory is its own. Run it on a
 import multiprocessing
 import resource
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.datasets import make_friedman1
 from studies import study
-from studies.rivals.tools import LEVEL, scores
+from studies.scoring import fit_and_score
 from tqdm.auto import tqdm
 
 from probdicom import DiCoMRegressor
+from probdicom.datasets import Split
 
 SIZES = ["300+50000", "300+500000", "10+50000", "20000+50000"]
 _TEST_ROWS = 2000
@@ -27,22 +26,11 @@ _TEST_ROWS = 2000
 
 def measure(labels: int, unlabelled: int, seed: int, device: str, effort: float) -> dict[str, float]:
     X, y = make_friedman1(_TEST_ROWS + labels + unlabelled, 20, noise=1, random_state=seed)
-    test, truth = X[:_TEST_ROWS], y[:_TEST_ROWS]
     y[_TEST_ROWS + labels :] = np.nan
-    start = time.perf_counter()
     model = DiCoMRegressor(effort=effort, random_state=seed, device=device, verbose=False)
-    model.fit(X[_TEST_ROWS:], y[_TEST_ROWS:])
-    seconds = time.perf_counter() - start
+    result = fit_and_score(model, Split(X[_TEST_ROWS:], y[_TEST_ROWS:], X[:_TEST_ROWS], y[:_TEST_ROWS]))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    mean, std = model.predict(test, return_std=True)
-    result = scores(truth, mean, std, model.predict_interval(test, LEVEL))
-    return {
-        "labels": labels,
-        "unlabelled": unlabelled,
-        "seed": seed,
-        "seconds": seconds,
-        "peak_mb": peak / 1e6,
-    } | result
+    return {"labels": labels, "unlabelled": unlabelled, "seed": seed, "peak_mb": peak / 1e6} | result
 
 
 def size(text: str) -> tuple[int, int]:
@@ -51,17 +39,16 @@ def size(text: str) -> tuple[int, int]:
 
 
 def main(argv: list[str] | None = None, name: str = "rivals") -> None:
-    parser = study.argument_parser(__doc__)
+    parser = study.argument_parser(__doc__, seeds=[0], out=f"results/{name}-scale")
     parser.add_argument("--sizes", type=size, nargs="+", default=list(map(size, SIZES)), metavar="LABELS+UNLABELLED")
     parser.add_argument("--effort", type=float, default=1.0, help="the estimator's effort (default: 1)")
     args = parser.parse_args(argv)
-    out = args.out or Path("results", f"{name}-scale")
-    study.record(out, {"effort": args.effort}, args.device)
+    study.record(args, {"effort": args.effort})
     rows = []
-    for seed, (labels, unlabelled) in tqdm(list(product(args.seeds or [0], args.sizes)), unit="fit"):
+    for seed, (labels, unlabelled) in tqdm(list(product(args.seeds, args.sizes)), unit="fit"):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             rows.append(pool.submit(measure, labels, unlabelled, seed, str(args.device), args.effort).result())
-        pd.DataFrame(rows).to_csv(out / "results.csv", index=False)
+        pd.DataFrame(rows).to_csv(args.out / "results.csv", index=False)
     print(pd.DataFrame(rows).round(3).to_string(index=False))
 
 

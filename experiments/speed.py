@@ -8,7 +8,6 @@ validation and snapshots. They take turns, round by round, so that a busy machin
 import sys
 import time
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -111,19 +110,16 @@ def table(results: pd.DataFrame, column: str) -> pd.DataFrame:
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = study.argument_parser(__doc__)
+    parser = study.argument_parser(__doc__, seeds=[20, 40, 60], out="results/speed")
     parser.add_argument("--epochs", type=study.at_least(1), default=10, help="per engine and round (default: 10)")
     parser.add_argument("--threads", type=study.at_least(1), default=torch.get_num_threads())
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.set_defaults(seeds=[20, 40, 60], out=Path("results", "speed"))
     args = parser.parse_args(argv)
     torch.set_num_threads(args.threads)
-    study.record(args.out, {"epochs": args.epochs, "threads": args.threads}, args.device)
+    study.record(args, {"epochs": args.epochs, "threads": args.threads})
 
     results = compare(args.engines, args.seeds, args.epochs, args.device)
-    results.to_csv(args.out / "results.csv", index=False)
     scaling = grow(args.seeds, args.epochs, args.device)
-    scaling.to_csv(args.out / "scaling.csv", index=False)
 
     engines = results.groupby("engine", sort=False)
     print(f"{len(PAPER_GRID) ** 2} runs on {args.device}, {args.threads} threads; mean ± deviation over rounds.")
@@ -135,7 +131,7 @@ def main(argv: list[str] | None = None) -> int:
     axes = figure.add_subplot(xlabel="run-steps per second (mean ± deviation over rounds)")
     axes.barh(speeds.index, speeds["mean"], xerr=speeds["std"])
     axes.invert_yaxis()
-    figure.savefig(args.out / "speed.png", dpi=150)
+    study.write(args.out, results=results, scaling=scaling, speed=figure)
     return 0
 
 

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 from studies import study
-from studies.paired import Difference
+from studies.paired import verdicts
 from torch import Tensor
 
 from probdicom.training.batches import Batch, Batches
@@ -95,31 +94,25 @@ def figure_6(cell: dict[str, Any]) -> Figure:
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = study.argument_parser(__doc__)
-    parser.set_defaults(seeds=list(range(20, 201, 20)), out=Path("results", "toy"))
-    args = parser.parse_args(argv)
+    args = study.argument_parser(__doc__, seeds=range(20, 201, 20), out="results/toy", jobs=1).parse_args(argv)
     cells = [{"seed": seed} for seed in args.seeds]
     settings = {"kappa_csc": KAPPA_CSC, "views": N_VIEWS, "epochs": EPOCHS, "learning_rate": LEARNING_RATE}
-    finished = study.run_cells(partial(run_cell, device=str(args.device)), cells, settings, args.out, args.device, 1)
+    finished, status = study.run_cells(partial(run_cell, device=str(args.device)), cells, settings, args)
 
     results = pd.DataFrame(
         {"kappa_csc": kappa, "seed": cell["seed"], "mse": mse, "view_mse": np.mean(views), "best_view_mse": min(views)}
-        for cell in finished.cells
+        for cell in finished
         for kappa, mse, views in zip(KAPPA_CSC, cell["mse"], cell["view_mse"], strict=True)
     )
-    results.to_csv(args.out / "results.csv", index=False)
-    curves = pd.concat(pd.DataFrame(cell["curves"]).assign(seed=cell["seed"]) for cell in finished.cells)
-    curves.to_csv(args.out / "curves.csv", index=False)
-    figure_6(finished.cells[0]).savefig(args.out / "figure_6.png", dpi=110)
+    curves = pd.concat(pd.DataFrame(cell["curves"]).assign(seed=cell["seed"]) for cell in finished)
 
     print(f"Test MSE, mean ± deviation over seeds. The noise alone gives {NOISE**2:.2f}.")
     print(results.drop(columns="seed").groupby("kappa_csc").agg(study.mean_and_deviation).to_string())
     mse = results.pivot(index="seed", columns="kappa_csc", values="mse")
-    for other in KAPPA_CSC[::2]:
-        gap = Difference.of(mse[other] - mse[KAPPA_CSC[1]])
-        print(f"κ_csc = {KAPPA_CSC[1]:g} beats {other:g}, by {gap:+.3f} (paired standard error): {gap.verdict()}")
-    print(f"Wrote results.csv, curves.csv and figure_6.png to {args.out}")
-    return int(finished.failures > 0)
+    claims = [("the middle κ_csc is best", KAPPA_CSC[1], other) for other in KAPPA_CSC[::2]]
+    print(f"Paired differences, ± their standard error.\n{verdicts(mse, claims, -1, 3).to_string(index=False)}")
+    study.write(args.out, results=results, curves=curves, figure_6=figure_6(finished[0]))
+    return status
 
 
 def _training_terms(objective: DiCoMObjective, rows: Batch, epoch: int) -> Iterator[dict[str, float]]:

@@ -1,6 +1,6 @@
 """The DiCoM paper's experiments on UCI tables: test RMSE from a few hundred labels.
 
-With no arguments it runs a short comparison in about two minutes. `--study all` gives each of the paper's tables,
+With no arguments it runs a short comparison, in a few minutes. `--study all` gives each of the paper's tables,
 and `--protocol paper` is Appendix B in full. Finished cells are kept in --out, so an interrupted study goes on where
 it stopped, and studies that share an --out share their cells.
 """
@@ -17,12 +17,12 @@ import methods
 import pandas as pd
 from methods import Protocol
 from studies import study
-from studies.uci import cell as uci_cell
-from studies.uci import paper_tables as uci_studies
-from studies.uci import report as uci_report
+from studies.scoring import KEYS
+from studies.uci import paper_tables, report
+from studies.uci.cell import DEFAULT, JOINT, cell_of, run
 from studies.uci.data import BUNDLED, available, load_split
 
-from probdicom.datasets import UCI_TASKS, DataUnavailableError
+from probdicom.datasets import UCI_TASKS
 from probdicom.estimator.regressor import PAPER_GRID
 from probdicom.minimums import MIN_LABELS
 
@@ -32,7 +32,6 @@ PROTOCOLS = {
 }
 DATASETS = {"quick": UCI_TASKS[:5], "paper": UCI_TASKS}
 SEEDS = {"quick": (20, 40, 60), "paper": tuple(range(20, 201, 20))}
-KEYS = ["dataset", "method", "labels", "seed"]
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -44,7 +43,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--study",
         nargs="+",
-        choices=(*uci_studies.STUDIES, "all"),
+        choices=(*paper_tables.STUDIES, "all"),
         default=[],
         metavar="STUDY",
         help="%(choices)s: run the methods of the paper's tables at 300 and 100 labels, and print those tables",
@@ -61,7 +60,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         nargs="+",
         type=_method,
         metavar="METHOD",
-        help="supervised, dicom-n-M, dicom-b-M, bayes-n-M or bayes-b-M, for M views. A Bayesian one may end in "
+        help="auto, supervised, dicom-n-M, dicom-b-M, bayes-n-M or bayes-b-M, for M views. A Bayesian one may end in "
         "-param, -feature or -full, for diversity between its views' weights, features or both. "
         f"Also ablation-1, ablation-2, ablation-3, ablation-2-3, {', '.join(methods.names())}",
     )
@@ -74,27 +73,30 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         help="compile the step of deterministic DiCoM: needs a C++ compiler, and pays under the paper's protocol",
     )
     args = parser.parse_args(argv)
-    args.study = list(uci_studies.STUDIES if "all" in args.study else dict.fromkeys(args.study))
-    named = [name for key in args.study for name in uci_studies.STUDIES[key].methods] + (args.methods or [])
-    args.methods = list(dict.fromkeys(named or ["supervised", "dicom-n-2", "dicom-b-2"]))
+    args.study = list(paper_tables.STUDIES if "all" in args.study else dict.fromkeys(args.study))
+    named = [name for key in args.study for name in paper_tables.STUDIES[key].methods] + (args.methods or [])
+    args.methods = list(dict.fromkeys(named or ["supervised", "dicom-n-2", "dicom-b-2", DEFAULT]))
+    args.out = args.out or Path("results", f"uci-{args.protocol}")
     return args
 
 
 def tables(cells: list[dict[str, Any]]) -> dict[str, pd.DataFrame]:
     """The results of the setting that validation chose, every setting tried, and the times."""
     fits: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for cell in sorted(cells, key=lambda cell: cell["method"] == uci_cell.JOINT):  # a method's own cell comes first
+    for cell in sorted(cells, key=lambda cell: cell["method"] == JOINT):  # a method's own cell comes first
         for method, fit in cell["fits"].items():
             fits.setdefault((cell["dataset"], method, cell["labels"], cell["seed"]), fit)
     rows, grids = [], []
     for key, fit in fits.items():
-        keys = dict(zip(KEYS, key, strict=True))
-        grids.append(grid := pd.DataFrame(keys | fit["search"]))
-        rows.append(keys | fit | grid.loc[grid.validation_loss.idxmin()].filter(like="kappa_").to_dict())
+        rows.append(row := dict(zip(KEYS, key, strict=True)))
+        if "search" in fit:
+            grids.append(grid := pd.DataFrame(row | fit["search"]))
+            row |= grid.loc[grid.validation_loss.idxmin()].filter(like="kappa_").to_dict()
+        row |= fit
     table = pd.DataFrame(rows)
     return {
         "results": table.reindex(columns=[*KEYS, "rmse", "log_density", "coverage", "kappa_div", "kappa_csc"]),
-        "grid": pd.concat(grids),
+        "grid": pd.concat(grids or [pd.DataFrame(columns=KEYS)]),
         "timings": table.reindex(columns=[*KEYS, "seconds"]),  # apart, so that results.csv is reproducible
     }
 
@@ -102,9 +104,8 @@ def tables(cells: list[dict[str, Any]]) -> dict[str, pd.DataFrame]:
 def main(argv: list[str] | None = None) -> int:
     args = parse_arguments(argv)
     protocol = replace(PROTOCOLS[args.protocol], compile=args.compile)
-    out = args.out or Path("results", f"uci-{args.protocol}")
     seeds = args.seeds or SEEDS[args.protocol]
-    try:
+    with study.exit_on_bad_input():
         tasks = [
             (dataset, labels)
             for dataset in args.datasets or available(DATASETS[args.protocol])
@@ -112,39 +113,31 @@ def main(argv: list[str] | None = None) -> int:
         ]
         for task in tasks:  # a missing file or too large a budget fails now, not an hour in
             load_split(*task, seeds[0])
-    except (DataUnavailableError, ValueError) as error:
-        sys.exit(str(error))
 
     cells = [
-        {"dataset": dataset, "method": uci_cell.cell_of(method), "labels": labels, "seed": seed}
+        {"dataset": dataset, "method": cell_of(method), "labels": labels, "seed": seed}
         for seed, (dataset, labels), method in product(seeds, tasks, args.methods)
     ]
-    run = partial(uci_cell.run, protocol=protocol, device=str(args.device), verbose=args.jobs == 1)
-    finished = study.run_cells(run, cells, asdict(protocol), out, args.device, args.jobs, args.scheduler)
+    run_cell = partial(run, protocol=protocol, device=str(args.device), verbose=args.jobs == 1)
+    finished, status = study.run_cells(run_cell, cells, asdict(protocol), args)
 
-    written = tables(finished.cells)
-    for name, table in written.items():
-        table.to_csv(out / f"{name}.csv", index=False)
-    results = written["results"].assign(seconds=written["timings"].seconds)
-    if args.compile:  # a worker's first cell includes the compilation, so the times cannot be compared
-        results["seconds"] = float("nan")
-    uci_report.figure_3(results).savefig(out / "figure_3.png", dpi=150)
-    if "views" in args.study:
-        uci_report.figure_4(results).savefig(out / "figure_4.png", dpi=150)
-    print(uci_report.summary(results))
+    written = tables(finished)
+    # With --compile, a worker's first cell includes the compilation, so the times cannot be compared.
+    results = written["results"].assign(seconds=float("nan") if args.compile else written["timings"].seconds)
+    print(report.summary(results))
     if args.study:
-        report = uci_studies.report(args.study, results)
-        (out / "tables.md").write_text(report, encoding="utf-8")
-        print(f"\n{report}")
+        print("\n" + (markdown := paper_tables.report(args.study, results)))
+        (args.out / "tables.md").write_text(markdown, encoding="utf-8")
     if args.protocol != "paper":
         print("This was the short protocol; the paper's figures come from --protocol paper.")
-    print(f"Wrote results.csv and the figures to {out}")
-    return int(finished.failures > 0)
+    more = {"figure_4": report.figure_4(results)} if "views" in args.study else {}
+    study.write(args.out, **written, figure_3=report.figure_3(results), **more)
+    return status
 
 
 def _method(name: str) -> str:
     try:
-        uci_cell.cell_of(name)
+        cell_of(name)
     except ValueError:
         raise argparse.ArgumentTypeError(f"Unknown method {name!r}. --help lists them.") from None
     return name

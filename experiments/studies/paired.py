@@ -1,8 +1,10 @@
 """Comparing two methods on the same splits."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
@@ -33,3 +35,19 @@ class Difference(NamedTuple):
 
     def __format__(self, spec: str) -> str:
         return f"{self.mean:{spec}}" + ("" if math.isnan(self.error) else f" ± {self.error:{spec.lstrip('+')}}")
+
+
+def ratio(ratios: pd.Series | pd.DataFrame) -> str:
+    """The geometric mean of paired ratios, ± its standard error."""
+    log = Difference.of(np.log(ratios))
+    return f"{log._replace(mean=np.exp(log.mean), error=np.exp(log.mean) * log.error):.3f}"
+
+
+def verdicts(scores: pd.DataFrame, claims: Iterable[tuple[str, Any, Any]], sign: int, digits: int) -> pd.DataFrame:
+    """Judge each (claim, better, worse) whose methods both ran. `scores` is seeds × methods; `sign` −1 for errors."""
+    rows = []
+    for claim, better, worse in claims:
+        if better in scores and worse in scores:
+            gap = Difference.of(scores[better] - scores[worse])
+            rows.append((claim, f"{better} − {worse}", f"{gap:+.{digits}f}", gap.verdict(sign)))
+    return pd.DataFrame(rows, columns=["claim", "comparison", "difference", "verdict"])

@@ -4,13 +4,15 @@ import argparse
 import json
 import platform
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import joblib
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 from tqdm.auto import tqdm
 
 from probdicom.files import atomic
@@ -20,18 +22,12 @@ from studies import workers
 Cell = dict[str, Any]  # the keyword arguments of one independent piece of a study
 
 
-class Finished(NamedTuple):
-    """Each cell that finished, merged with what it returned, and the number that failed."""
-
-    cells: list[dict[str, Any]]
-    failures: int
-
-
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
+def argument_parser(description: str | None, **defaults: Any) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", type=_device, default="auto", help="auto (default), cpu, cuda or cuda:N")
     parser.add_argument("--seeds", type=at_least(0), nargs="+", metavar="SEED", help="the seeds themselves: 20 40")
     parser.add_argument("--out", type=Path, metavar="DIR", help="where results go (default: under results/)")
+    parser.set_defaults(scheduler=None, **defaults)
     return parser
 
 
@@ -48,45 +44,45 @@ def at_least(minimum: int) -> Callable[[str], int]:
     return integer
 
 
-def record(out: Path, settings: Mapping[str, Any], device: torch.device) -> None:
-    """Write `config.json`: the command, the settings, the hardware and the library versions."""
+@contextmanager
+def exit_on_bad_input() -> Iterator[None]:
+    """A file that cannot be read or written, or a budget that the data cannot meet, needs no traceback."""
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        _write_json(out / "config.json", {"command": sys.argv} | _configuration(settings, device))
-    except OSError as error:
-        sys.exit(f"Cannot write to {out}: {error}")
+        yield
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))
+
+
+@exit_on_bad_input()
+def record(args: argparse.Namespace, settings: Mapping[str, Any]) -> None:
+    """Write `config.json`: the command, the settings, the hardware and the library versions."""
+    args.out.mkdir(parents=True, exist_ok=True)
+    _write_json(args.out / "config.json", {"command": sys.argv} | _configuration(settings, args.device))
 
 
 def run_cells(
-    run: Callable[..., dict[str, Any]],
-    cells: Iterable[Cell],
-    settings: Mapping[str, Any],
-    out: Path,
-    device: torch.device,
-    jobs: int | None,
-    scheduler: str | None = None,
-) -> Finished:
-    """Call `run(**cell)` for each cell that `out` does not hold yet. A cell that fails costs no other.
+    run: workers.Run, cells: Iterable[Cell], settings: Mapping[str, Any], args: argparse.Namespace
+) -> tuple[list[dict[str, Any]], int]:
+    """Call `run(**cell)` for each cell that --out does not hold yet. A cell that fails costs no other.
 
-    `settings` is whatever else decides a cell's result. Cells of other settings, hardware or library
-    versions are never mixed in.
+    `settings` is whatever else decides a cell's result. Cells of other settings, hardware or library versions are
+    never mixed in. Returns each finished cell merged with its result, and the exit status: 1 if any failed.
     """
+    out, device, address = args.out, args.device, args.scheduler
     if any(out.glob("cells/*.json")):
         earlier = _read_json(out / "config.json") if (out / "config.json").exists() else {}
         for key, value in _configuration(settings, device).items():
             if earlier.get(key) != value:
                 sys.exit(f"{out} holds results of other {key}: {earlier.get(key)}. Choose another --out, or delete it.")
-    record(out, settings, device)
+    record(args, settings)
     (out / "cells").mkdir(exist_ok=True)
 
     paths = {out / "cells" / f"{'_'.join(map(str, cell.values()))}.json": cell for cell in cells}
     pending = {path: cell for path, cell in paths.items() if not path.exists()}
     if len(pending) < len(paths):
         print(f"Reusing {len(paths) - len(pending)} finished cells; delete {out} to run them again.", file=sys.stderr)
-    if scheduler:
-        results = workers.on_cluster(run, pending, scheduler)
-    else:
-        results = workers.on_this_machine(run, pending, jobs or (1 if device.type == "cuda" else joblib.cpu_count()))
+    jobs = args.jobs or (1 if device.type == "cuda" else joblib.cpu_count())
+    results = workers.on_cluster(run, pending, address) if address else workers.on_cores(run, pending, jobs)
     for path, result in tqdm(results, total=len(pending), unit="cell", disable=not pending):
         if isinstance(result, str):
             tqdm.write(f"Cell {pending[path]} failed:\n{result}", file=sys.stderr)
@@ -96,7 +92,17 @@ def run_cells(
     finished = [cell | _read_json(path) for path, cell in paths.items() if path.exists()]
     if not finished:
         sys.exit("Every cell failed.")
-    return Finished(finished, len(paths) - len(finished))
+    return finished, int(len(finished) < len(paths))
+
+
+def write(out: Path, **outputs: pd.DataFrame | Figure) -> None:
+    """Each table as NAME.csv, and each figure as NAME.png."""
+    for name, output in outputs.items():
+        if isinstance(output, Figure):
+            output.savefig(out / f"{name}.png", dpi=130)
+        else:
+            output.to_csv(out / f"{name}.csv", index=False)
+    print(f"Wrote {', '.join(outputs)} to {out}.")
 
 
 def mean_and_deviation(values: pd.Series, digits: int = 3) -> str:

@@ -24,7 +24,7 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
 
 
-def on_this_machine(run: Run, cells: Mapping[Key, dict[str, Any]], jobs: int) -> Iterator[tuple[Key, Result]]:
+def on_cores(run: Run, cells: Mapping[Key, dict[str, Any]], jobs: int) -> Iterator[tuple[Key, Result]]:
     left = dict(cells)
     try:
         parallel = joblib.Parallel(min(jobs, max(len(cells), 1)), batch_size=1, return_as="generator_unordered")

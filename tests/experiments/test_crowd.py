@@ -69,7 +69,7 @@ def arguments(data, tmp_path, monkeypatch):
     return [*paths, "--device", "cpu", "--jobs", "1", "--labels", "5", "--seeds", "0"]
 
 
-def task_of(arguments):
+def benchmark_of(arguments):
     benchmark = crowd.build_benchmark(crowd.parse_arguments(arguments))[0]
     benchmark.out.mkdir(exist_ok=True)
     return benchmark
@@ -148,7 +148,7 @@ def test_csrnet_takes_a_step_of_the_papers_protocol(arguments, tmp_path):
     vgg = {f"features.{i}.weight": torch.randn(*shape, 3, 3) * (4.5 * shape[1]) ** -0.5 for i, shape in VGG16.items()}
     vgg |= {f"features.{i}.bias": torch.zeros(shape[0]) for i, shape in VGG16.items()}
     torch.save(vgg | {"classifier.0.bias": torch.zeros(3)}, tmp_path / "vgg.pth")
-    benchmark = task_of([*arguments, "--protocol", "paper", "--weights", str(tmp_path / "vgg.pth")])
+    benchmark = benchmark_of([*arguments, "--protocol", "paper", "--weights", str(tmp_path / "vgg.pth")])
     labelled, unlabelled = ([crowd_cache.load(path)] for path in benchmark.train[:2])
     assert labelled[0].density.shape != unlabelled[0].density.shape
 
@@ -213,7 +213,7 @@ def test_the_light_network_learns_to_count_new_scenes(arguments, tmp_path, devic
         return Example(density[..., None] + 0.3 * torch.randn(*density.shape, 256), density)
 
     labelled, unlabelled, test = ([scene(level) for level in torch.linspace(0.1, 1.5, 5)] for _ in range(3))
-    benchmark = task_of([*arguments, "--network", "light", "--device", device])
+    benchmark = benchmark_of([*arguments, "--network", "light", "--device", device])
     benchmark = benchmark._replace(protocol=TINY._replace(crops=Crops(2, 1, 12, 60)))
     network = crowd_cell.fit(benchmark, 4, (0.5, 0.05), labelled, unlabelled, 1, 0, Checkpoint(tmp_path / "run.pt"))
     counts = np.array([float(density.sum()) for _, density in test])
@@ -221,7 +221,7 @@ def test_the_light_network_learns_to_count_new_scenes(arguments, tmp_path, devic
 
 
 def test_an_interrupted_cell_ends_as_an_uninterrupted_one(arguments, monkeypatch):
-    benchmark = task_of([*arguments, "--bfloat16"])
+    benchmark = benchmark_of([*arguments, "--bfloat16"])
     expected = crowd_cell.run(benchmark, "co-regression", 5, 0)
     save, saved = Checkpoint.save, []
 
@@ -239,7 +239,7 @@ def test_an_interrupted_cell_ends_as_an_uninterrupted_one(arguments, monkeypatch
 
 
 def test_neither_test_scenes_nor_unlabelled_annotations_reach_the_network(arguments):
-    benchmark = task_of(arguments)
+    benchmark = benchmark_of(arguments)
     path = crowd_cell.counter_path(benchmark.out, "dicom-b-4", 5, 0)
     grid, state = (
         crowd_cell.run(benchmark, "dicom-b-4", 5, 0)["grid"],
@@ -313,7 +313,7 @@ def test_a_counter_of_format_1_still_opens(tmp_path):
     metadata = {"format": "probdicom crowd counter 1", "network": "light", "views": "2", "longest_side": "40"}
     save_file(state, tmp_path / "counter", metadata)
     image = torch.tensor(np.random.RandomState(0).randint(256, size=(3, 30, 50)), dtype=torch.uint8)
-    consensus, _ = crowd_count.density_maps(crowd_weights.load_counter(tmp_path / "counter"), image)
+    consensus, _ = crowd_weights.load_counter(tmp_path / "counter").density_maps(image)
     assert consensus.sum().item() == pytest.approx(15.9121, rel=1e-4)  # as the first release counted
 
 
@@ -337,7 +337,7 @@ def test_photographs_are_read_upright_and_at_any_depth(tmp_path):
 @pytest.mark.parametrize(("size", "grid"), [((1, 1), (1, 1)), ((23, 41), (3, 5)), ((300, 600), (4, 8))])
 def test_a_photograph_of_any_size_is_counted_and_a_large_one_shrunk(size, grid):
     counter = crowd_weights.Counter(LightNetwork(4).eval(), longest_side=64)
-    consensus, views = crowd_count.density_maps(counter, torch.randint(256, (3, *size), dtype=torch.uint8))
+    consensus, views = counter.density_maps(torch.randint(256, (3, *size), dtype=torch.uint8))
     assert views.shape == (*grid, 4)
     torch.testing.assert_close(consensus, views.mean(-1))
 
@@ -346,7 +346,7 @@ def test_the_verdict_pairs_methods_by_seed():
     errors = {"dncl": [100, 140, 180], "dicom-b-4": [95, 134, 176], "supervised": [90, 150, 170]}
     rows = [(method, 30, seed, mae, 0.0) for method, maes in errors.items() for seed, mae in enumerate(maes)]
     results = pd.DataFrame(rows, columns=["method", "labels", "seed", "mae", "rmse"])
-    claims = crowd_report.claims(results).set_index("claim")
-    assert list(claims.loc["unlabelled images help", ["difference", "verdict"]]) == ["-5.0 ± 0.6", "holds"]
-    assert claims.verdict["dncl beats supervised"] == "within noise"
-    assert "163.41" in crowd_report.summary(results)
+    summary = " ".join(crowd_report.summary(results).split())
+    assert "unlabelled images help dicom-b-4 − dncl -5.0 ± 0.6 holds" in summary
+    assert "dncl − supervised +3.3 ± 6.7 within noise" in summary
+    assert "163.41" in summary

@@ -6,6 +6,7 @@ import torch
 from sklearn.metrics import log_loss
 from studies.mutual import cell as mutual_cell
 from studies.mutual import data as mutual_data
+from studies.mutual.settings import expand, terms
 
 from probdicom.datasets import Images
 
@@ -19,13 +20,13 @@ def test_a_study_writes_its_files_and_resumes(tmp_path, capsys, monkeypatch):
     assert list(results)[:7] == ["setting", "seed", "peer", "accuracy", "nll", "ece", "param_distance"]
     assert len(results) == 3 * 2 * 3
     assert results.notna().all(axis=None)
-    assert "full > mutual" in capsys.readouterr().out
+    assert "full − mutual" in capsys.readouterr().out
     assert {"figure_a1.png", "figure_a2.png", "config.json"} <= {path.name for path in tmp_path.iterdir()}
     starts = pd.read_csv(tmp_path / "curves.csv").query("epoch == 0").groupby("seed").param_distance
     assert starts.nunique().tolist() == [1, 1]  # settings are paired, whether pretraining ran or was cached
     assert starts.first().nunique() == 2
 
-    monkeypatch.setattr(mutual_cell, "run", None)
+    monkeypatch.setattr(mutual_cell, "load", None)
     assert mutual.main(arguments) == 0
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "results.csv"), results)
 
@@ -36,15 +37,15 @@ def test_a_resnet_trains_on_augmented_images(device, tmp_path, monkeypatch):
     monkeypatch.setattr(mutual_data, "load_images", lambda _: Images(images, labels, images, labels))
     monkeypatch.setattr(mutual_data, "load", mutual_data.load.__wrapped__)
     protocol = mutual_cell.Protocol("cifar100", "resnet20", 1, 1, 8, 0.001, 0.1, 1, False, False)
-    result = mutual.run_cell("full", 0, protocol, tmp_path, device, verbose=False)
+    result = mutual_cell.run("full", 0, protocol, tmp_path, device, verbose=False)
     assert np.isfinite(result["scores"]["ensemble"]["nll"])
 
 
 def test_sweeps_vary_what_the_supplement_varies():
-    assert mutual.expand("sweep-alpha") == ["alpha=0.1", "param-ot", "alpha=2", "alpha=5", "alpha=10"]
-    assert mutual.terms("alpha=5") == {"parameter_diversity": 5, "feature_diversity": 0, "parameter_distance": "ot"}
-    assert mutual.terms("beta=5") == {"parameter_diversity": 0, "feature_diversity": 5, "feature_distance": "fused"}
-    assert mutual.terms("temperature=5") == {"temperature": 5}
+    assert expand("sweep-alpha") == ["alpha=0.1", "param-ot", "alpha=2", "alpha=5", "alpha=10"]
+    assert terms("alpha=5") == {"parameter_diversity": 5, "feature_diversity": 0, "parameter_distance": "ot"}
+    assert terms("beta=5") == {"parameter_diversity": 0, "feature_diversity": 5, "feature_distance": "fused"}
+    assert terms("temperature=5") == {"temperature": 5}
 
 
 @pytest.mark.parametrize("setting", ["best", "alpha", "alpha=-1", "alpha=x", "sweep-alpha=1"])

@@ -1,10 +1,12 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import uci
+from studies.uci import cell as uci_cell
 from studies.uci import data as uci_data
 from studies.uci import report as uci_report
 
@@ -19,6 +21,7 @@ def _offline_and_short(monkeypatch):
 
     monkeypatch.setattr(uci_data, "load_uci", unavailable)
     monkeypatch.setitem(uci.PROTOCOLS, "quick", replace(uci.PROTOCOLS["quick"], max_epochs=3))
+    monkeypatch.setattr(uci_cell, "DiCoMRegressor", partial(DiCoMRegressor, effort=0.03))
 
 
 def run(out, *arguments):
@@ -26,12 +29,12 @@ def run(out, *arguments):
 
 
 def test_without_data_or_network_it_says_so_and_runs_on_diabetes(tmp_path, capsys):
-    assert run(tmp_path, "--seeds", "20", "40") == 0
+    assert run(tmp_path, "--seeds", "20") == 0
     assert "running on scikit-learn's diabetes data" in capsys.readouterr().out
     results = pd.read_csv(tmp_path / "results.csv")
     assert list(results.columns[:5]) == ["dataset", "method", "labels", "seed", "rmse"]
     assert set(results.dataset) == {"diabetes"}
-    assert len(results) == len(results.groupby(["method", "seed"])) == 6
+    assert list(results.method) == ["supervised", "dicom-n-2", "dicom-b-2", "auto"]
     assert (tmp_path / "figure_3.png").read_bytes().startswith(b"\x89PNG")
     assert "torch" in json.loads((tmp_path / "config.json").read_text())["versions"]
 
@@ -61,7 +64,7 @@ def test_a_suffix_adds_diversity_to_a_bayesian_method(tmp_path):
 
 
 def test_a_failed_cell_costs_no_other_and_a_rerun_does_only_what_is_missing(tmp_path, monkeypatch):
-    arguments, run_cell, calls = ["--methods", "supervised", "--seeds", "1", "2"], uci.uci_cell.run, []
+    arguments, run_cell, calls = ["--methods", "supervised", "--seeds", "1", "2"], uci_cell.run, []
 
     def fails_once(**cell):
         calls.append(cell["seed"])
@@ -70,7 +73,7 @@ def test_a_failed_cell_costs_no_other_and_a_rerun_does_only_what_is_missing(tmp_
         return run_cell(**cell)
 
     run(tmp_path / "whole", *arguments)
-    monkeypatch.setattr(uci.uci_cell, "run", fails_once)
+    monkeypatch.setattr(uci, "run", fails_once)
     assert run(tmp_path, *arguments) == 1
     assert run(tmp_path, *arguments) == 0
     assert calls == [1, 2, 1]
@@ -85,16 +88,26 @@ def test_a_failed_cell_costs_no_other_and_a_rerun_does_only_what_is_missing(tmp_
 @pytest.mark.parametrize("method", ["supervised", "dicom-n-2", "bayes-b-2"])
 def test_a_cell_gives_what_the_estimator_gives(method):
     protocol, data = uci.PROTOCOLS["quick"], uci_data.load_split("diabetes", 100, 20)
-    cell = uci.uci_cell.run("diabetes", method, 100, 20, protocol, "cpu", False)["fits"][method]
+    cell = uci_cell.run("diabetes", method, 100, 20, protocol, "cpu", False)["fits"][method]
     settings = dict(kappa_div=protocol.kappas, kappa_csc=protocol.kappas, learning_rate=protocol.learning_rate)
     model = DiCoMRegressor(method, **settings, max_epochs=3, random_state=20, device="cpu")
     errors = model.fit(data.X_train, data.y_train).predict(data.X_test) - data.y_test
     assert cell["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-6)
 
 
+def test_auto_alone_is_the_public_estimator_on_the_same_split(tmp_path):
+    assert run(tmp_path, "--methods", "auto", "--seeds", "3", "--labels", "30") == 0
+    data = uci_data.load_split("diabetes", 30, 3)
+    model = DiCoMRegressor(effort=0.03, random_state=3, device="cpu").fit(data.X_train, data.y_train)
+    lower, upper = model.predict_interval(data.X_test, 0.9).T
+    (row,) = pd.read_csv(tmp_path / "results.csv").itertuples()
+    assert row.rmse == pytest.approx(np.sqrt(np.mean((model.predict(data.X_test) - data.y_test) ** 2)), rel=1e-4)
+    assert row.coverage == pytest.approx(np.mean((lower <= data.y_test) & (data.y_test <= upper)))
+
+
 def test_the_ablations_of_one_cell_equal_those_trained_apart():
     protocol, data = uci.PROTOCOLS["quick"], uci_data.load_split("diabetes", 100, 20)
-    fits = uci.uci_cell.run("diabetes", uci.uci_cell.JOINT, 100, 20, protocol, "cpu", False)["fits"]
+    fits = uci_cell.run("diabetes", uci_cell.JOINT, 100, 20, protocol, "cpu", False)["fits"]
     grid = protocol.kappas
     kappas = {"dicom-n-2": (grid, grid), "ablation-2": (0, grid), "ablation-3": (grid, 0), "ablation-2-3": (0, 0)}
     for name, (kappa_div, kappa_csc) in kappas.items():

@@ -61,6 +61,6 @@ def test_a_cell_that_kills_its_process_costs_no_other():
             os.kill(os.getpid(), signal.SIGTERM)
         return {"lived": True}
 
-    results = dict(workers.on_this_machine(run, {"a": {"dies": False}, "b": {"dies": True}}, jobs=2))
+    results = dict(workers.on_cores(run, {"a": {"dies": False}, "b": {"dies": True}}, jobs=2))
     assert results["a"] == {"lived": True}
     assert "terminated" in results["b"]

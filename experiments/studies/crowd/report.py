@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from crowd_count import density_maps
 from matplotlib.figure import Figure
 
 from studies.crowd.data import Scene, read_image
 from studies.crowd.density import density_map
 from studies.crowd.weights import Counter
-from studies.paired import Difference
+from studies.paired import verdicts
 from studies.study import mean_and_deviation
 
 # The paper's Table 4: MAE and RMSE of CSRNet B on full-size images, one seed.
@@ -29,30 +28,17 @@ CLAIMS = [
 
 
 def summary(results: pd.DataFrame) -> str:
-    text = f"Table 4: test error in people, mean ± deviation over seeds\n{table_4(results).to_string(index=False)}"
-    if len(verdicts := claims(results)):
-        text += f"\n\nPaired differences in MAE, mean ± standard error\n{verdicts.to_string(index=False)}"
-    return text
-
-
-def table_4(results: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (labels, method), seeds in results.groupby(["labels", "method"], sort=False):
         mae, rmse = (mean_and_deviation(seeds[column], 1) for column in ("mae", "rmse"))
         paper_mae, paper_rmse = PAPER[method].get(labels, ("", ""))
         rows.append((labels, method, len(seeds), mae, paper_mae, rmse, paper_rmse))
-    return pd.DataFrame(rows, columns=["labels", "method", "seeds", "MAE", "paper's MAE", "RMSE", "paper's RMSE"])
-
-
-def claims(results: pd.DataFrame) -> pd.DataFrame:
-    rows = []
-    for claim, better, worse in CLAIMS:
-        for labels, budget in results.groupby("labels"):
-            pairs = budget.pivot(index="seed", columns="method", values="mae").reindex(columns=[better, worse]).dropna()
-            if len(pairs):
-                difference = Difference.of(pairs[better] - pairs[worse])
-                rows.append((claim, f"{better} − {worse}", labels, f"{difference:+.1f}", difference.verdict(-1)))
-    return pd.DataFrame(rows, columns=["claim", "comparison", "labels", "difference", "verdict"])
+    table = pd.DataFrame(rows, columns=["labels", "method", "seeds", "MAE", "paper's MAE", "RMSE", "paper's RMSE"])
+    text = f"Table 4: test error in people, mean ± deviation over seeds\n{table.to_string(index=False)}"
+    for labels, runs in results.groupby("labels"):
+        if len(judged := verdicts(runs.pivot(index="seed", columns="method", values="mae"), CLAIMS, -1, 1)):
+            text += f"\n\n{labels} labels: paired differences in MAE, ± standard error\n{judged.to_string(index=False)}"
+    return text
 
 
 def examples(counter: Counter, scenes: Sequence[Scene], title: str) -> Figure:
@@ -63,7 +49,7 @@ def examples(counter: Counter, scenes: Sequence[Scene], title: str) -> Figure:
     for row, quantile in zip(figure.subplots(3, 4), (0.1, 0.5, 0.9), strict=True):
         scene = by_count[int(quantile * len(scenes))]
         image = read_image(scene.path)
-        consensus, views = (maps.numpy() for maps in density_maps(counter, image))
+        consensus, views = (maps.numpy() for maps in counter.density_maps(image))
         truth = density_map(scene.heads, scene.size, consensus.shape)
         row[0].imshow(image.permute(1, 2, 0).numpy())
         colours = dict(vmin=0, vmax=np.quantile([truth, consensus], 0.999))

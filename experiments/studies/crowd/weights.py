@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from probdicom.files import atomic
 from studies.crowd.extra import SafetensorError, hf_hub_download, load_file, safe_open, save_file
-from studies.crowd.networks import NETWORKS, DensityNetwork
+from studies.crowd.networks import NETWORKS, DensityNetwork, grid_of, normalised, read
 
 FORMAT = "probdicom crowd counter 1"
 
@@ -18,6 +19,15 @@ class Counter(NamedTuple):
 
     network: DensityNetwork
     longest_side: int
+
+    def density_maps(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The consensus, (height, width), and the views, (height, width, M), in people per cell.
+
+        A photograph larger than any in training is shrunk, which keeps its heads near the sizes that the network knows.
+        """
+        grid = grid_of(image.shape[1:], min(self.longest_side / max(image.shape[1:]), 1.0))
+        consensus, views = read(self.network, self.network.encode(normalised(image, grid)))
+        return consensus.unflatten(0, grid), views.unflatten(0, grid)
 
 
 def find_pretrained(source: str) -> Path:

@@ -14,7 +14,8 @@ from probdicom.mutual.peers import one_cycle
 from probdicom.training.checkpoint import Checkpoint
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
-from studies.mutual import data as mutual_data
+from studies.mutual.data import blocks, build, load, training_loader
+from studies.mutual.settings import terms
 
 PEERS = ("fresh", "starred")
 
@@ -50,24 +51,23 @@ class Pretraining(nn.Module):
         return (F.cross_entropy(logits.float(), y.to(x.device)) + self.decay * energy)[None]
 
 
-def run(
-    protocol: Protocol, terms: dict[str, Any], seed: int, checkpoint: Path, device: str, verbose: bool
-) -> dict[str, Any]:
+def run(setting: str, seed: int, protocol: Protocol, out: Path, device: str, verbose: bool) -> dict[str, Any]:
     """All settings of a seed share the starting weights, the batches and the noise, so their results are paired."""
-    data = mutual_data.load(protocol.dataset, protocol.validate, device)
-    loader = mutual_data.training_loader(data, protocol.batch_size, augment=protocol.dataset != "digits")
+    checkpoint = out / "checkpoints" / f"{setting}_{seed}.pt"
+    data = load(protocol.dataset, protocol.validate, device)
+    loader = training_loader(data, protocol.batch_size, augment=protocol.dataset != "digits")
     with seeded(seed, data.x.device):
-        fresh, starred = (mutual_data.build(protocol.network, data) for _ in PEERS)
+        fresh, starred = (build(protocol.network, data) for _ in PEERS)
         pretrain(starred, loader, len(data.x), protocol, checkpoint.with_name(f"pretrained_{seed}.pt"), verbose)
 
     start = time.process_time()
-    peers = Peers([fresh, starred], blocks=mutual_data.blocks(protocol.network))
+    peers = Peers([fresh, starred], blocks=blocks(protocol.network))
     history = peers.fit(
         loader,
         epochs=protocol.epochs,
         learning_rate=protocol.learning_rate,
         kl_weight=protocol.kl_weight,
-        **terms,
+        **terms(setting),
         seed=seed,
         bfloat16=protocol.bfloat16,
         checkpoint=checkpoint,
@@ -78,11 +78,9 @@ def run(
     probabilities = dict(zip(PEERS, prediction.peers, strict=True)) | {"ensemble": prediction.ensemble}
     with torch.no_grad():
         probabilities["pretrained"] = torch.cat([starred(x).softmax(-1).cpu() for x in batches])
-    return {
-        "scores": {peer: scores(values, data.y_test) for peer, values in probabilities.items()},
-        "history": history,
-        "seconds": time.process_time() - start,
-    }
+    checkpoint.unlink()
+    scored = {peer: scores(values, data.y_test) for peer, values in probabilities.items()}
+    return {"scores": scored, "history": history, "seconds": time.process_time() - start}
 
 
 def pretrain(network: nn.Module, loader: DataLoader, rows: int, protocol: Protocol, path: Path, verbose: bool) -> None:

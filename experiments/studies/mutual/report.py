@@ -7,28 +7,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from studies.mutual.cell import PEERS
-from studies.paired import Difference
+from studies.mutual.settings import SWEEPS
+from studies.paired import Difference, verdicts
 
-# (better, worse, where the supplement says so), by the peers' average accuracy.
+# By the peers' average accuracy: where the supplement says so, the better setting, and those that it beats.
 ORDERINGS = [
-    ("full", "mutual", "Tables A.1, A.3"),
-    ("full", "param-ot", "Tables A.3, A.4"),
-    ("full", "feature-fused", "Tables A.3, A.5"),
-    ("param-ot", "mutual", "Tables A.1, A.2"),
-    ("param-ot", "param-kl", "Table A.2"),
-    ("feature-fused", "mutual", "Table A.1"),
-    ("feature-fused", "feature-kl", "Table A.1"),
-    ("feature-kl", "feature-l1", "Table A.1"),
-    ("feature-kl", "feature-l2", "Table A.1"),
-    ("mutual", "feature-l1", "A.2.1, text"),
-    ("mutual", "feature-l2", "A.2.1, text"),
-    ("mutual", "independent", "its premise"),
+    ("Tables A.1, A.3 to A.5", "full", ["mutual", "param-ot", "feature-fused"]),
+    ("Tables A.1, A.2", "param-ot", ["mutual", "param-kl"]),
+    ("Table A.1", "feature-fused", ["mutual", "feature-kl"]),
+    ("Table A.1", "feature-kl", ["feature-l1", "feature-l2"]),
+    ("A.2.1, text", "mutual", ["feature-l1", "feature-l2"]),
+    ("its premise", "mutual", ["independent"]),
 ]
-SWEEP_WINNERS = {
-    "temperature": ("full", "Table A.3"),
-    "alpha": ("param-ot", "Table A.4"),
-    "beta": ("feature-fused", "Table A.5"),
-}
 COLOURS = {"independent": "0.55", "mutual": "black", "full": "crimson"}  # the same in every figure
 OTHER_COLOURS = [f"tab:{name}" for name in ("blue", "orange", "green", "purple", "brown", "pink", "olive", "cyan")]
 DISTANCES = ["param_distance", "param_kl", "feature_l1", "feature_l2", "feature_kl", "feature_fused"]
@@ -100,21 +90,12 @@ def _figure(curves: pd.DataFrame, distance: str, prefixes: tuple[str, ...], titl
 
 
 def _orderings(average: pd.DataFrame) -> list[str]:
-    claims = list(ORDERINGS)
-    for name, (winner, source) in SWEEP_WINNERS.items():
-        claims += [(winner, setting, source) for setting in average if setting.startswith(f"{name}=")]
-    rows = [
-        {
-            "claim": f"{better} > {worse}",
-            "source": source,
-            "difference": _with_error(average[better] - average[worse], "+"),
-            "verdict": Difference.of(average[better] - average[worse]).verdict(),
-        }
-        for better, worse, source in claims
-        if better in average and worse in average
-    ]
+    claims = [(source, better, worse) for source, better, beaten in ORDERINGS for worse in beaten]
+    for name, (winner, *_, source) in SWEEPS.items():
+        claims += [(source, winner, setting) for setting in average if setting.startswith(f"{name}=")]
+    judged = verdicts(average, claims, 1, 2)
     heading = "\nThe supplement's orderings, each by a paired t test at 5 %, not corrected for their number."
-    return [heading, pd.DataFrame(rows).to_string(index=False)] if rows else []
+    return [heading, judged.to_string(index=False)] if len(judged) else []
 
 
 def _with_error(values: pd.Series, sign: str = "") -> str:

@@ -11,7 +11,8 @@ from probdicom.estimator.ensemble import Ensemble
 from probdicom.estimator.held_out import root_mean_square
 from probdicom.estimator.weighting import effective_scales, join
 from probdicom.views.tabular.catalogue import BUILT_IN
-from studies.rivals.tools import LEVEL, conformal_bound, rmse, scores
+from studies.rivals.tools import conformal_bound
+from studies.scoring import LEVEL, rmse, scores
 
 ESTIMATOR = "probdicom"
 SHIFTED = "shifted"

@@ -6,20 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from studies import study
-from studies.paired import Difference
-from studies.rivals.data import TASKS
+from studies import scoring
+from studies.paired import ratio
 from studies.rivals.estimator import ESTIMATOR, LABELLED_ONLY, SHIFTED
 from studies.rivals.tools import RIVALS
-from studies.uci.report import PARKINSONS_NOTE
-
-KEYS = ["dataset", "method", "labels", "seed"]
-REFERENCE_SEEDS = list(range(20, 201, 20))
-BEST_RIVAL = {  # the project's yardstick: the best rival's mean test RMSE on the reference seeds, by number of labels
-    100: pd.Series([0.321, 2.95, 0.117, 0.689, 0.838], TASKS),
-    300: pd.Series([0.308, 1.224, 0.103, 0.633, 0.788], TASKS),
-    600: pd.Series([0.300, 0.737, 0.099, 0.601, 0.746], TASKS),
-}
+from studies.scoring import KEYS
 
 
 def ablation_rows(cells: list[dict[str, Any]]) -> pd.DataFrame:
@@ -33,11 +24,11 @@ def ablation_rows(cells: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 def report(results: pd.DataFrame, ablations: pd.DataFrame) -> str:
-    parts = ["Mean ± deviation over seeds.", _summary(results)]
+    summary = scoring.summary(results, width=("width", "mean"), seconds=("seconds", "mean")).reset_index()
+    parts = ["Mean ± deviation over seeds.", summary.round({"width": 3, "seconds": 1}).to_string(index=False)]
     for labels, runs in results.groupby("labels", sort=False):
-        parts += [f"\nWith {labels} labels", *_against_rivals(runs), *_against_yardstick(runs)]
-        parts += _ablations(ablations[ablations.labels == labels])
-    return "\n".join(parts + ([PARKINSONS_NOTE] if "parkinsons" in set(results.dataset) else []))
+        parts += [f"\nWith {labels} labels", *_against_rivals(runs), *_ablations(ablations[ablations.labels == labels])]
+    return "\n".join(parts + scoring.notes(results))
 
 
 def figure(results: pd.DataFrame) -> Figure:
@@ -48,30 +39,14 @@ def figure(results: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(7, 1.6 + 0.5 * len(means)), layout="constrained")
     axes = figure.add_subplot(xlabel=f"test RMSE over that of {rmse.columns[0]}, ± one standard error")
     for offset, method in zip(np.linspace(-0.2, 0.2, means.shape[1]), means, strict=True):
-        ratio = np.exp(means[method])
-        axes.errorbar(ratio, np.arange(len(means)) + offset, xerr=ratio * errors[method], fmt="o", ms=4, label=method)
+        factor = np.exp(means[method])
+        axes.errorbar(factor, np.arange(len(means)) + offset, xerr=factor * errors[method], fmt="o", ms=4, label=method)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_yticks(range(len(means)), [f"{dataset}, {labels} labels" for labels, dataset in means.index])
     axes.invert_yaxis()
     if means.shape[1]:
         figure.legend(loc="outside upper center", ncols=5, frameon=False)
     return figure
-
-
-def _summary(results: pd.DataFrame) -> str:
-    rows = [
-        dict(zip(("labels", "dataset", "method"), key, strict=True))
-        | {
-            "seeds": len(runs),
-            "test RMSE": study.mean_and_deviation(runs.rmse),
-            "log density": f"{runs.log_density.mean():.3f}",
-            "90 % covers": f"{runs.coverage.mean():.1%}",
-            "width": f"{runs.width.mean():.3f}",
-            "seconds": f"{runs.seconds.mean():.1f}",
-        }
-        for key, runs in results.groupby(["labels", "dataset", "method"], sort=False)
-    ]
-    return pd.DataFrame(rows).to_string(index=False)
 
 
 def _against_rivals(runs: pd.DataFrame) -> list[str]:
@@ -88,20 +63,6 @@ def _against_rivals(runs: pd.DataFrame) -> list[str]:
     return lines
 
 
-def _against_yardstick(runs: pd.DataFrame) -> list[str]:
-    own = runs[(runs.method == ESTIMATOR) & runs.dataset.isin(TASKS)]
-    labels = runs.labels.iloc[0]
-    if labels not in BEST_RIVAL or set(own.seed) != set(REFERENCE_SEEDS):
-        return []
-    lines = []
-    for budget in {labels: None, 600: None}:
-        ratios = (own.groupby("dataset", sort=False).rmse.mean() / BEST_RIVAL[budget]).dropna()
-        lines.append(
-            f"rmse over the yardstick's at {budget} labels: {np.exp(np.log(ratios).mean()):.3f} ({_each(ratios)})"
-        )
-    return lines
-
-
 def _ablations(ablations: pd.DataFrame) -> list[str]:
     lines = []
     for (method, name), runs in ablations.set_index(["dataset", "seed"]).groupby(["method", "ablation"], sort=False):
@@ -114,15 +75,5 @@ def _ablations(ablations: pd.DataFrame) -> list[str]:
 
 def _ratio(title: str, ours: pd.Series, theirs: pd.Series) -> str:
     """The geometric mean over tables and seeds, paired by split, with its standard error; then each table's."""
-    logs = np.log(ours / theirs).dropna().unstack("dataset")
-    overall = Difference.of(logs)
-    each = ", ".join(f"{name} {_factor(Difference.of(logs[name]))}" for name in logs)
-    return f"{title}: {_factor(overall)} ({each})"
-
-
-def _factor(log: Difference) -> str:
-    return f"{log._replace(mean=np.exp(log.mean), error=np.exp(log.mean) * log.error):.3f}"
-
-
-def _each(ratios: pd.Series) -> str:
-    return ", ".join(f"{name} {ratio:.3f}" for name, ratio in ratios.items())
+    ratios = (ours / theirs).dropna().unstack("dataset")
+    return f"{title}: {ratio(ratios)} ({', '.join(f'{name} {ratio(ratios[name])}' for name in ratios)})"

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.stats import norm
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -17,8 +16,9 @@ from sklearn.preprocessing import StandardScaler
 
 from probdicom.datasets import Split
 from probdicom.estimator.held_out import root_mean_square
+from studies.scoring import LEVEL, scores
 
-LEVEL, CONFORMAL_FOLDS = 0.9, 5
+CONFORMAL_FOLDS = 5
 _MAX_LENGTH_SCALES = 100
 
 
@@ -60,12 +60,9 @@ def run_rival(name: str, data: Split, seed: int) -> dict[str, float]:
         start = time.perf_counter()
         model = RIVALS[name](X.shape[1], seed).fit(X, y)
         seconds = time.perf_counter() - start
-        residuals = np.concatenate(
-            [
-                y[held] - RIVALS[name](X.shape[1], seed).fit(X[kept], y[kept]).predict(X[held])
-                for kept, held in KFold(CONFORMAL_FOLDS, shuffle=True, random_state=seed).split(X)
-            ]
-        )
+        residuals = y.copy()
+        for kept, held in KFold(CONFORMAL_FOLDS, shuffle=True, random_state=seed).split(X):
+            residuals[held] -= RIVALS[name](X.shape[1], seed).fit(X[kept], y[kept]).predict(X[held])
     mean = model.predict(data.X_test)
     std = model.predict(data.X_test, return_std=True)[1] if name == "gp" else root_mean_square(residuals)
     half_width = conformal_bound(residuals)
@@ -74,17 +71,3 @@ def run_rival(name: str, data: Split, seed: int) -> dict[str, float]:
 
 def conformal_bound(residuals: np.ndarray) -> float:
     return float(np.sort(np.abs(residuals))[math.ceil(LEVEL * (len(residuals) + 1)) - 1])
-
-
-def scores(y: np.ndarray, mean: np.ndarray, std: np.ndarray, interval: np.ndarray) -> dict[str, float]:
-    lower, upper = interval.T
-    return {
-        "rmse": rmse(y, mean),
-        "log_density": float(norm.logpdf(y, mean, std).mean()),
-        "coverage": float(np.mean((lower <= y) & (y <= upper))),
-        "width": float(np.mean(upper - lower)),
-    }
-
-
-def rmse(y: np.ndarray, mean: np.ndarray) -> float:
-    return float(root_mean_square(y - mean))

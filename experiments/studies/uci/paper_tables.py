@@ -9,7 +9,8 @@ import pandas as pd
 
 from studies import study
 from studies.paired import Difference
-from studies.uci.report import PAPER, PAPER_BASELINES, notes
+from studies.scoring import notes
+from studies.uci.report import PAPER, PAPER_BASELINES
 
 PAPER_VIEWS = pd.read_csv(Path(__file__).with_name("paper_views.csv"), comment="#", index_col=[0, 1, 2])
 VIEWS = (2, 4, 8)

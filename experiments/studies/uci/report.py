@@ -7,31 +7,29 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from studies import study
-from studies.paired import Difference
+from studies import scoring
+from studies.paired import ratio
 
 PAPER = pd.read_csv(Path(__file__).with_name("paper.csv"), comment="#", index_col=["dataset", "labels", "method"])
 PAPER_BASELINES = ["ssdkl", "coreg", "label-propagation", "vae", "mean-teacher", "vat"]
-PARKINSONS_NOTE = "parkinsons repeats each patient over many rows: it measures interpolation, not new patients."
 
 
 def summary(results: pd.DataFrame) -> str:
-    rows = []
-    for key, runs in results.groupby(["dataset", "labels", "method"], sort=False):
-        paper = PAPER.loc[key] if key in PAPER.index else None
-        rows.append(
-            dict(zip(PAPER.index.names, key, strict=True))
-            | {
-                "seeds": len(runs),
-                "test RMSE": study.mean_and_deviation(runs.rmse),
-                "paper": "" if paper is None else f"{paper.rmse:.3f} ± {paper.deviation:.3f}",
-                "vs paper": "" if paper is None else f"{runs.rmse.mean() / paper.rmse - 1:+.1%}",
-                "log density": study.mean_and_deviation(runs.log_density, 2),
-                "90 % covers": f"{runs.coverage.mean():.1%}",
-            }
-        )
-    lines = ["Mean ± deviation over seeds.", pd.DataFrame(rows).to_string(index=False), *_ratios(results)]
-    return "\n".join(lines + notes(results))
+    """Beside the paper's figures; then each method against the first, paired by split."""
+    table = scoring.summary(results, mean=("rmse", "mean"))
+    means = table.pop("mean")
+    table.insert(2, "paper", "")
+    table.insert(3, "vs paper", "")
+    for key, paper in PAPER.reindex(table.index).dropna().iterrows():
+        table.loc[key, "paper"] = f"{paper.rmse:.3f} ± {paper.deviation:.3f}"
+        table.loc[key, "vs paper"] = f"{means[key] / paper.rmse - 1:+.1%}"
+    lines = ["Mean ± deviation over seeds.", table.reset_index().to_string(index=False)]
+    for labels, runs in results.groupby("labels", sort=False):
+        rmse = runs.pivot(index="seed", columns=["method", "dataset"], values="rmse")
+        first, *others = runs.method.unique()
+        heading = f"{labels} labels, RMSE over that of {first} (geometric mean ± paired standard error)"
+        lines += [f"{heading}: {method} {ratio(rmse[method] / rmse[first])}" for method in others]
+    return "\n".join(lines + scoring.notes(results))
 
 
 def figure_3(results: pd.DataFrame) -> Figure:
@@ -45,8 +43,7 @@ def figure_3(results: pd.DataFrame) -> Figure:
         axes = figure.add_subplot(rows, columns, position)
         ours = runs.groupby("method", sort=False).rmse.agg(["mean", "std"])
         methods = dict.fromkeys([*ours.index, *PAPER_BASELINES])
-        paper = PAPER.reindex([(dataset, labels, method) for method in methods])
-        paper = paper.droplevel(["dataset", "labels"])
+        paper = PAPER.reindex([(dataset, labels, method) for method in methods]).droplevel(["dataset", "labels"])
         paper = paper[paper.rmse.notna() | paper.index.isin(ours.index)]
         axes.errorbar(ours["mean"], np.arange(len(ours)) - 0.15, xerr=ours["std"], fmt="o", label="this run")
         if paper.rmse.notna().any():
@@ -79,22 +76,5 @@ def figure_4(results: pd.DataFrame) -> Figure:
 
 def _captioned(figure: Figure, results: pd.DataFrame) -> Figure:
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
-    figure.supxlabel("\n".join(["Mean ± deviation over seeds.", *notes(results)]), fontsize="small")
+    figure.supxlabel("\n".join(["Mean ± deviation over seeds.", *scoring.notes(results)]), fontsize="small")
     return figure
-
-
-def _ratios(results: pd.DataFrame) -> list[str]:
-    """Each method against the first, paired by split."""
-    lines = []
-    for labels, runs in results.groupby("labels", sort=False):
-        log_rmse = np.log(runs.pivot(index="seed", columns=["method", "dataset"], values="rmse"))
-        reference, *others = runs.method.unique()
-        for method in others:
-            log_ratio = Difference.of(log_rmse[method] - log_rmse[reference])
-            ratio = Difference(*np.exp(log_ratio.mean) * np.array([1, log_ratio.error, log_ratio.margin]))
-            lines.append(f"{labels} labels, geometric-mean RMSE of {method} / {reference}: {ratio:.3f}")
-    return ["Ratios, ± their paired standard error.", *lines] if lines else []
-
-
-def notes(results: pd.DataFrame) -> list[str]:
-    return [PARKINSONS_NOTE] if (results.dataset == "parkinsons").any() else []
