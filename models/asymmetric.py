@@ -1,22 +1,28 @@
-"""Asymmetric views.
+"""Asymmetric views: they are not equally good.
 
-Assumption: the views are not equally good. Each has a scale σ_m of its own, under a log-normal prior,
-and the consensus weights it by 1 / σ_m². The paper's model averages them.
-
-To try an assumption of your own, copy this file and replace `Asymmetric` (see docs/priors.md).
+Each has a scale σ_m of its own, and the consensus weights it by 1 / σ_m². The paper's model averages them.
+This prior is `consensus.Asymmetric`, written out. For one of your own, copy this file and edit `scales`.
 """
 
 import numpy as np
+import pyro
 import torch
-from comparison import compare, errors, parse_arguments
+from comparison import compare, errors, two_networks
 from matplotlib.figure import Figure
-from torch import nn
+from pyro.distributions import LogNormal
+from torch import Tensor, nn
 
-from probdicom import DiCoMRegressor, fit_prior
-from probdicom.consensus import Asymmetric
+from probdicom import fit_prior
+from probdicom.consensus import Prior
 
 TRUE_SCALES = torch.tensor([0.1, 0.3, 1.0])
 TITLES = ("paper's model: the plain mean", "asymmetric: weighted by precision")
+
+
+class Asymmetric(Prior):
+    def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
+        weak = LogNormal(x.new_tensor(-1.0), 1.5)  # 95 % of its mass lies between 0.02 and 7
+        return pyro.sample("scales", weak.expand((n_views,)).to_event(1)), pyro.sample("y_scale", weak)
 
 
 def known_scales(seed: int, figure: Figure) -> dict[str, float]:
@@ -46,16 +52,7 @@ def trained_networks(seed: int, figure: Figure) -> dict[str, float]:
     y = truth + random.normal(0, 0.2, 2300)
     views = [nn.Linear(1, 1), nn.Sequential(nn.Linear(1, 64), nn.Tanh(), nn.Linear(64, 1))]
 
-    paper = DiCoMRegressor(
-        "dicom-n-2",
-        views=views,
-        kappa_div=0,
-        kappa_csc=0,
-        learning_rate=0.01,
-        max_epochs=200,
-        random_state=seed,
-        verbose=False,
-    )
+    paper = two_networks(seed, views=views, kappa_div=0, kappa_csc=0, learning_rate=0.01, max_epochs=200)
     average = paper.fit(X[:300], y[:300]).predict(X[300:])
     model = paper.set_params(prior=Asymmetric()).fit(X[:300], y[:300])
     consensus, std = model.predict(X[300:], return_std=True)
@@ -75,6 +72,4 @@ def trained_networks(seed: int, figure: Figure) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    args = parse_arguments(__doc__)
-    compare("asymmetric", known_scales, args)
-    compare("asymmetric_networks", trained_networks, args)
+    compare(__doc__, asymmetric=known_scales, asymmetric_networks=trained_networks)

@@ -1,21 +1,32 @@
-"""Heavy-tailed views and labels.
+"""Heavy-tailed views and labels: now and then a reading is grossly wrong.
 
-Assumption: now and then a reading is grossly wrong. Student-t potentials discount a reading that lies far
-from the rest, where the paper's Gaussian ones are dragged along by it.
-
-To try an assumption of your own, copy this file and replace `HeavyTailed` (see docs/priors.md).
+Student-t potentials discount a reading far from the rest, which drags the paper's Gaussian ones along.
+This prior is `consensus.HeavyTailed`, written out. For one of your own, copy this file and edit `tails` or `scales`.
 """
 
 import numpy as np
+import pyro
 import torch
-from comparison import compare, errors, parse_arguments
+from comparison import compare, errors, two_networks
 from matplotlib.figure import Figure
-from pyro.distributions import Normal
+from pyro.distributions import LogNormal, StudentT
+from torch import Tensor
 
-from probdicom import DiCoMRegressor, fit_prior
-from probdicom.consensus import HeavyTailed
+from probdicom import fit_prior
+from probdicom.consensus import Prior
 
 NAMES = ("paper's model", "Student-t")
+
+
+def tails(f_c: Tensor, scale: Tensor) -> StudentT:
+    """A potential: how a reading scatters around the consensus."""
+    return StudentT(4.0, f_c, scale)
+
+
+class SharedScale(Prior):
+    def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
+        weak = LogNormal(x.new_tensor(-1.0), 1.5)  # 95 % of its mass lies between 0.02 and 7
+        return pyro.sample("scale", weak), pyro.sample("y_scale", weak)
 
 
 def wild_view(seed: int, figure: Figure) -> dict[str, float]:
@@ -27,7 +38,7 @@ def wild_view(seed: int, figure: Figure) -> dict[str, float]:
     y = f_c + 0.1 * torch.randn(2500)
     y[100:] = torch.nan
 
-    fitted = fit_prior(HeavyTailed(), views[:500], y[:500], seed=seed)
+    fitted = fit_prior(SharedScale(view_potential=tails, label_potential=tails), views[:500], y[:500], seed=seed)
     truth, average, consensus = f_c[500:], views[500:].mean(-1), fitted.posterior(views[500:]).mean
 
     axes = figure.add_subplot(xlabel="error of the wild view", ylabel="error of the consensus")
@@ -45,11 +56,9 @@ def wild_labels(seed: int, figure: Figure) -> dict[str, float]:
     y[300:] = np.nan
     test = np.linspace(-2, 2, 500)[:, None]
 
-    model = DiCoMRegressor(
-        "dicom-n-2", kappa_div=0.5, kappa_csc=0.1, learning_rate=0.003, max_epochs=250, random_state=seed, verbose=False
-    )
+    model = two_networks(seed, kappa_div=0.5, kappa_csc=0.1, learning_rate=0.003, max_epochs=250)
     gaussian = model.fit(X, y).predict(test)
-    robust = model.set_params(prior=HeavyTailed(view_potential=Normal)).fit(X, y).predict(test)
+    robust = model.set_params(prior=SharedScale(label_potential=tails)).fit(X, y).predict(test)
 
     axes = figure.add_subplot(xlabel="x", ylabel="y (outliers reach far beyond)", ylim=(-3, 3))
     axes.scatter(X, y, s=4, c="0.6", label="labels")
@@ -59,6 +68,4 @@ def wild_labels(seed: int, figure: Figure) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    args = parse_arguments(__doc__)
-    compare("heavy_tailed", wild_view, args)
-    compare("heavy_tailed_networks", wild_labels, args)
+    compare(__doc__, heavy_tailed=wild_view, heavy_tailed_networks=wild_labels)

@@ -1,19 +1,31 @@
-"""Heteroscedastic views and labels.
+"""Heteroscedastic views and labels: how far each can be trusted depends on the input.
 
-Assumption: how far a view or a label can be trusted depends on the input. A small Bayesian network maps
-x to each σ_m(x) and to σ_y(x), so the consensus follows whichever view is good there.
-
-To try an assumption of your own, copy this file and replace `Heteroscedastic` (see docs/priors.md).
+A small Bayesian network maps x to each σ_m(x) and to σ_y(x), so the consensus follows whichever view is good there.
+This prior is `consensus.Heteroscedastic`, written out. For one of your own, copy this file and edit `scales`.
 """
 
 import numpy as np
+import pyro
 import torch
-from comparison import compare, errors, parse_arguments
+from comparison import compare, errors, two_networks
 from matplotlib.figure import Figure
+from pyro.distributions import LogNormal, Normal
 from scipy.stats import norm
+from torch import Tensor
 
-from probdicom import DiCoMRegressor, fit_prior
-from probdicom.consensus import Heteroscedastic
+from probdicom import fit_prior
+from probdicom.consensus import Prior
+
+
+class Heteroscedastic(Prior):
+    def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
+        inputs, hidden, outputs = x.shape[1], 16, n_views + 1  # the last output is the label's
+        typical = pyro.sample("typical_scales", LogNormal(x.new_full((outputs,), -1.0), 1.5).to_event(1))
+        inner = pyro.sample("inner", Normal(x.new_zeros(inputs, hidden), inputs**-0.5).to_event(2))
+        offset = pyro.sample("offset", Normal(x.new_zeros(1, hidden), 1.0).to_event(2))
+        outer = pyro.sample("outer", Normal(x.new_zeros(hidden, outputs), hidden**-0.5).to_event(2))
+        scales = typical * torch.exp(torch.tanh(x @ inner + offset) @ outer)  # (rows, M + 1)
+        return scales[:, :-1], scales[:, -1]
 
 
 def regional_views(seed: int, figure: Figure) -> dict[str, float]:
@@ -49,15 +61,7 @@ def noisy_labels(seed: int, figure: Figure) -> dict[str, float]:
     y = np.sin(2 * X[:, 0]) + random.normal(0, 0.05 * 20 ** ((X[:, 0] + 2) / 4))
     test = 600 + X[600:, 0].argsort()
 
-    model = DiCoMRegressor(
-        "dicom-n-2",
-        kappa_div=0.5,
-        learning_rate=0.01,
-        max_epochs=60,
-        validation_fraction=0.25,
-        random_state=seed,
-        verbose=False,
-    )
+    model = two_networks(seed, kappa_div=0.5, learning_rate=0.01, max_epochs=60, validation_fraction=0.25)
     results = {}
     priors = {"paper's model": None, "this model": Heteroscedastic()}
     for axes, (name, prior) in zip(figure.subplots(1, 2, sharey=True), priors.items(), strict=True):
@@ -71,6 +75,4 @@ def noisy_labels(seed: int, figure: Figure) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    args = parse_arguments(__doc__)
-    compare("heteroscedastic", regional_views, args)
-    compare("heteroscedastic_networks", noisy_labels, args)
+    compare(__doc__, heteroscedastic=regional_views, heteroscedastic_networks=noisy_labels)

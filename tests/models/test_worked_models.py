@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
+from pyro import poutine
+
+from probdicom import consensus
 
 MODELS = Path(__file__).parents[2] / "models"
 
@@ -20,6 +24,23 @@ def run(tmp_path, monkeypatch):
         return [pd.read_csv(tmp_path / f"{name}{part}.csv").iloc[0] for part in ("", "_networks")]
 
     return run_script
+
+
+@pytest.mark.parametrize(
+    ("script", "name", "built_in"),
+    [
+        ("asymmetric", "Asymmetric", consensus.Asymmetric()),
+        ("heteroscedastic", "Heteroscedastic", consensus.Heteroscedastic()),
+        ("heavy_tailed", "SharedScale", consensus.HeavyTailed()),
+    ],
+)
+def test_a_script_writes_out_the_prior_that_it_names(script, name, built_in, monkeypatch):
+    monkeypatch.syspath_prepend(MODELS)
+    written, x = runpy.run_path(str(MODELS / f"{script}.py"))[name](), torch.randn(5, 2)
+    theirs = poutine.trace(built_in.scales).get_trace(x, 3)
+    ours = poutine.trace(poutine.replay(written.scales, theirs)).get_trace(x, 3)
+    torch.testing.assert_close(ours.nodes["_RETURN"]["value"], theirs.nodes["_RETURN"]["value"])
+    torch.testing.assert_close(ours.log_prob_sum(), theirs.log_prob_sum())
 
 
 def test_asymmetric(run):
