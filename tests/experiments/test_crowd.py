@@ -1,9 +1,10 @@
 """Crowd counting, on scenes of bright dots and with front ends of random weights."""
 
 import importlib
+import lzma
 import shutil
 import sys
-import zlib
+from pathlib import Path
 
 import crowd
 import crowd_count
@@ -304,17 +305,16 @@ def test_a_file_of_another_format_is_no_counter(tmp_path):
         crowd_count.main([str(path), "photograph.jpg"])
 
 
-def test_a_counter_of_format_1_still_opens(tmp_path):
-    """Its weights are too many to keep, so they are made from their names, on which the count then depends."""
-    state = {}
-    for name, like in LightNetwork(2).state_dict().items():
-        values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, like.shape)
-        state[name] = torch.tensor(2 * values / like[0].numel() ** 0.5 if like.ndim == 4 else 0.5 + values / 4).to(like)
-    metadata = {"format": "probdicom crowd counter 1", "network": "light", "views": "2", "longest_side": "40"}
-    save_file(state, tmp_path / "counter", metadata)
+@pytest.mark.parametrize(
+    ("network", "count", "by_view"), [("light", 23.7736, [26.6248, 20.9224]), ("csrnet", -335.641, [-1002.70, 331.416])]
+)
+def test_a_counter_of_format_1_counts_what_it_did(network, count, by_view, tmp_path):
+    """The first release saved these and counted so. The weights repeat, untrained, so that the files compress."""
+    packed = Path(__file__).parent / "saved" / f"{network}.v1.safetensors.xz"
+    (tmp_path / "counter").write_bytes(lzma.decompress(packed.read_bytes()))
     image = torch.tensor(np.random.RandomState(0).randint(256, size=(3, 30, 50)), dtype=torch.uint8)
-    consensus, _ = crowd_weights.load_counter(tmp_path / "counter").density_maps(image)
-    assert consensus.sum().item() == pytest.approx(15.9121, rel=1e-4)  # as the first release counted
+    consensus, views = crowd_weights.load_counter(tmp_path / "counter").density_maps(image)
+    assert [consensus.sum().item(), *views.sum((0, 1)).tolist()] == pytest.approx([count, *by_view], rel=1e-3)
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
