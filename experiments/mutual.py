@@ -72,7 +72,8 @@ def main(argv: list[str] | None = None) -> int:
     timings = pd.DataFrame(finished)[["setting", "seed", "seconds"]]
     print(f"{args.dataset}, {args.network}, scored on {'held-out training' if args.validate else 'test'} rows.")
     print(report.summary(results))
-    study.write(args.out, results=results, curves=curves, timings=timings, **report.figures(curves))
+    figures = {name: report.figure(curves, *parts) for name, parts in report.FIGURES.items()}
+    study.write(args.out, results=results, curves=curves, timings=timings, **figures)
     return status
 
 

@@ -5,9 +5,10 @@ validation and snapshots. They take turns, round by round, so that a busy machin
 `probdicom` is the trainer with its step compiled, which needs a C++ compiler; the compilation is timed apart.
 """
 
+import argparse
 import sys
 import time
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import pandas as pd
@@ -75,38 +76,18 @@ def peak_flops(device: torch.device) -> float:
     return 2 * width**3 / min(times)
 
 
-def compare(names: list[str], seeds: list[int], epochs: int, device: torch.device) -> pd.DataFrame:
-    for name in names:  # the first call compiles, imports modules and grows the allocator
-        print(f"Warming up {name}... ", end="", file=sys.stderr, flush=True)
-        start = time.perf_counter()
-        run_steps_per_s(ENGINES[name], Size(), 0, 1, device)
-        print(f"{time.perf_counter() - start:.0f} s", file=sys.stderr)
-    rows = [
-        (name, seed, run_steps_per_s(ENGINES[name], Size(), seed, epochs, device))
-        for seed in tqdm(seeds, "Engines", unit="round")
-        for name in names
-    ]
-    results = pd.DataFrame(rows, columns=["engine", "seed", "run_steps_per_s"])
-    return results.assign(share_of_peak=results.run_steps_per_s * Size().flops_per_run_step() / peak_flops(device))
-
-
-def grow(seeds: list[int], epochs: int, device: torch.device) -> pd.DataFrame:
+def rounds(column: str, trials: dict[str, tuple[Engine, Size]], args: argparse.Namespace) -> pd.DataFrame:
     rows = []
-    for seed in tqdm(seeds, "Sizes", unit="round"):
-        for name, size in GROWN.items():
-            fewer = max(epochs * Size().labelled // size.labelled, 1) if size.batch == Size().batch else epochs
-            rows.append((name, seed, run_steps_per_s(batched(size.views), size, seed, fewer, device)))
-    return pd.DataFrame(rows, columns=["size", "seed", "run_steps_per_s"])
+    for seed, (name, (engine, size)) in tqdm(list(product(args.seeds, trials.items())), column, unit="trial"):
+        epochs = max(args.epochs * Size().labelled * size.batch // (size.labelled * Size().batch), 1)  # as many steps
+        rows.append((name, seed, run_steps_per_s(engine, size, seed, epochs, args.device)))
+    return pd.DataFrame(rows, columns=[column, "seed", "run_steps_per_s"])
 
 
 def table(results: pd.DataFrame, column: str) -> pd.DataFrame:
     speeds = results.pivot_table("run_steps_per_s", "seed", column, sort=False)
-    return pd.DataFrame(
-        {
-            "run-steps/s": speeds.apply(study.mean_and_deviation, digits=0),
-            "time / first row's": speeds.rdiv(speeds.iloc[:, 0], axis=0).apply(study.mean_and_deviation, digits=2),
-        }
-    )
+    times = speeds.rdiv(speeds.iloc[:, 0], axis=0).apply(study.mean_and_deviation, digits=2)
+    return pd.DataFrame({"run-steps/s": speeds.apply(study.mean_and_deviation, digits=0), "time / first row's": times})
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -118,8 +99,14 @@ def main(argv: list[str] | None = None) -> int:
     torch.set_num_threads(args.threads)
     study.record(args, {"epochs": args.epochs, "threads": args.threads})
 
-    results = compare(args.engines, args.seeds, args.epochs, args.device)
-    scaling = grow(args.seeds, args.epochs, args.device)
+    for name in args.engines:  # the first call compiles, imports modules and grows the allocator
+        print(f"Warming up {name}... ", end="", file=sys.stderr, flush=True)
+        start = time.perf_counter()
+        run_steps_per_s(ENGINES[name], Size(), 0, 1, args.device)
+        print(f"{time.perf_counter() - start:.0f} s", file=sys.stderr)
+    results = rounds("engine", {name: (ENGINES[name], Size()) for name in args.engines}, args)
+    results["share_of_peak"] = results.run_steps_per_s * Size().flops_per_run_step() / peak_flops(args.device)
+    scaling = rounds("size", {name: (batched(size.views), size) for name, size in GROWN.items()}, args)
 
     engines = results.groupby("engine", sort=False)
     print(f"{len(PAPER_GRID) ** 2} runs on {args.device}, {args.threads} threads; mean ± deviation over rounds.")

@@ -67,11 +67,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--labels", nargs="+", type=study.at_least(MIN_LABELS), metavar="N", help="label budgets (default: 300)"
     )
-    parser.add_argument(
-        "--compile",
-        action="store_true",
-        help="compile the step of deterministic DiCoM: needs a C++ compiler, and pays under the paper's protocol",
-    )
+    parser.add_argument("--compile", action="store_true", help="compile deterministic DiCoM's step (needs C++)")
     args = parser.parse_args(argv)
     args.study = list(paper_tables.STUDIES if "all" in args.study else dict.fromkeys(args.study))
     named = [name for key in args.study for name in paper_tables.STUDIES[key].methods] + (args.methods or [])

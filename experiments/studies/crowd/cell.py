@@ -1,9 +1,9 @@
 """One cell of Table 4: choose κ on held-out labels, train on all the labels, and count the test images."""
 
-import itertools
 import shutil
 import time
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,20 +20,11 @@ from studies.crowd.cache import Example, load
 from studies.crowd.networks import DensityNetwork, read
 from studies.crowd.weights import Counter, pretrained, save_counter
 
-
-class Method(NamedTuple):
-    """A setting of the one model: its views, and which of κ_div and κ_csc are searched and not zero."""
-
-    views: int
-    diverse: bool
-    consistent: bool
-
-
-METHODS = {
-    "supervised": Method(1, diverse=False, consistent=False),
-    "dncl": Method(4, diverse=True, consistent=False),
-    "co-regression": Method(4, diverse=False, consistent=True),
-    "dicom-b-4": Method(4, diverse=True, consistent=True),
+METHODS = {  # settings of the one model: its views, and whether κ_div and κ_csc are searched or zero
+    "supervised": (1, False, False),
+    "dncl": (4, True, False),
+    "co-regression": (4, False, True),
+    "dicom-b-4": (4, True, True),
 }
 
 
@@ -67,11 +58,10 @@ class Benchmark(NamedTuple):
 def run(benchmark: Benchmark, method: str, labels: int, seed: int) -> dict[str, Any]:
     """All methods of a seed share their labelled scenes and batches, so their results are paired."""
     start = time.process_time()
-    name = f"{method}_{labels}_{seed}"
     order = np.random.default_rng(seed).permutation(len(benchmark.train))
     scenes = [load(benchmark.train[index]) for index in order]
     labelled, unlabelled = scenes[:labels], scenes[labels:]
-    checkpoints = benchmark.out / "checkpoints" / name
+    checkpoints = benchmark.out / "checkpoints" / f"{method}_{labels}_{seed}"
     views, diverse, consistent = METHODS[method]
     protocol = benchmark.protocol
 
@@ -80,9 +70,7 @@ def run(benchmark: Benchmark, method: str, labels: int, seed: int) -> dict[str, 
         checkpoint = Checkpoint(checkpoints / f"{stage}.pt", benchmark.settings | {"kappas": kappas}, every=every)
         return fit(benchmark, views, kappas, labelled, unlabelled if consistent else [], epochs, seed, checkpoint)
 
-    candidates = list(
-        itertools.product(protocol.kappas_div if diverse else [0.0], protocol.kappas_csc if consistent else [0.0])
-    )
+    candidates = list(product(protocol.kappas_div if diverse else [0.0], protocol.kappas_csc if consistent else [0.0]))
     scores = {}
     if len(candidates) > 1:
         held_out, epochs = max(labels // 5, 1), max(round(protocol.search_share * protocol.epochs), 1)

@@ -21,6 +21,10 @@ ORDERINGS = [
 ]
 COLOURS = {"independent": "0.55", "mutual": "black", "full": "crimson"}  # the same in every figure
 OTHER_COLOURS = [f"tab:{name}" for name in ("blue", "orange", "green", "purple", "brown", "pink", "olive", "cyan")]
+FIGURES = {
+    "figure_a1": ("param_distance", ("param-", "alpha="), "Figure A.1: distance between guides"),
+    "figure_a2": ("feature_fused", ("feature-fused", "beta="), "Figure A.2: KL between fused features"),
+}
 DISTANCES = ["param_distance", "param_kl", "feature_l1", "feature_l2", "feature_kl", "feature_fused"]
 
 
@@ -51,28 +55,17 @@ def summary(results: pd.DataFrame) -> str:
         rows.append(row | {"nll": f"{own.nll.mean():.3f}", "ece": f"{own.ece.mean():.3f}"})
     distances = results.groupby("setting", sort=False)[DISTANCES].mean()
     pretrained = 100 * results.groupby("seed").pretrained_accuracy.first()
-    return "\n".join(
-        [
-            "Accuracy in %, mean ± standard error over seeds; differences are paired. NLL and ECE are the peers' mean.",
-            pd.DataFrame(rows).to_string(index=False),
-            f"The deterministic network that the starred peer starts from: {_with_error(pretrained)}",
-            "\nDistances between the peers after the last epoch.",
-            distances.reset_index().to_string(index=False, float_format="{:.4g}".format),
-            *_orderings(average),
-        ]
-    )
+    lines = [
+        "Accuracy in %, mean ± standard error over seeds; differences are paired. NLL and ECE are the peers' mean.",
+        pd.DataFrame(rows).to_string(index=False),
+        f"The deterministic network that the starred peer starts from: {_with_error(pretrained)}",
+        "\nDistances between the peers after the last epoch.",
+        distances.reset_index().to_string(index=False, float_format="{:.4g}".format),
+    ]
+    return "\n".join(lines + _orderings(average))
 
 
-def figures(curves: pd.DataFrame) -> dict[str, Figure]:
-    return {
-        "figure_a1": _figure(curves, "param_distance", ("param-", "alpha="), "Figure A.1: distance between guides"),
-        "figure_a2": _figure(
-            curves, "feature_fused", ("feature-fused", "beta="), "Figure A.2: KL between fused features"
-        ),
-    }
-
-
-def _figure(curves: pd.DataFrame, distance: str, prefixes: tuple[str, ...], title: str) -> Figure:
+def figure(curves: pd.DataFrame, distance: str, prefixes: tuple[str, ...], title: str) -> Figure:
     """Plain mutual learning beside the settings that act on `distance`; failing those, whatever was run."""
     shown = curves[curves.setting.isin(COLOURS) | curves.setting.str.startswith(prefixes)]
     figure = Figure(figsize=(6.4, 3.4), layout="constrained")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from studies import study
 from studies.paired import Difference
 from studies.scoring import notes
+from studies.study import mean_and_deviation
 from studies.uci.report import PAPER, PAPER_BASELINES
 
 PAPER_VIEWS = pd.read_csv(Path(__file__).with_name("paper_views.csv"), comment="#", index_col=[0, 1, 2])
@@ -56,10 +56,8 @@ def ablation(results: pd.DataFrame) -> Tables:
 
 def views(results: pd.DataFrame) -> Tables:
     yield "More views, test RMSE (Tables 7 and 10)", _rmse(results, STUDIES["views"].methods)
-    rows = {}
-    for count in VIEWS:
-        medians = _kappa_ratios(results, count).median()
-        rows[f"M = {count}"] = _beside(medians.map("{:+.1f}".format), _printed(results, "kappa_ratio", count), "+.1f")
+    medians = {m: _kappa_ratios(results, m).median().map("{:+.1f}".format) for m in VIEWS}
+    rows = {f"M = {m}": _beside(medians[m], _printed(results, "kappa_ratio", m), "+.1f") for m in VIEWS}
     yield "Median of the chosen log₁₀(κ_div / κ_csc) (Table 2)", pd.DataFrame(rows).T
 
 
@@ -135,12 +133,8 @@ def _judged(ours: Difference, paper: float, sign: int) -> list[str]:
 
 
 def _rmse(results: pd.DataFrame, methods: Sequence[str]) -> pd.DataFrame:
-    rows = {}
-    for method in methods:
-        splits = _by_split(results, method, "rmse")
-        ours = pd.Series({task: study.mean_and_deviation(splits[task].dropna()) for task in splits})
-        rows[method] = _beside(ours, _printed_rmse(results, method), ".3f")
-    return pd.DataFrame(rows).T
+    ours = {name: results[results.method == name].groupby("dataset").rmse.agg(mean_and_deviation) for name in methods}
+    return pd.DataFrame({name: _beside(ours[name], _printed_rmse(results, name), ".3f") for name in methods}).T
 
 
 def _by_split(results: pd.DataFrame, method: str, quantity: str) -> pd.DataFrame:
