@@ -33,7 +33,12 @@ def to_arviz(draws: Draws) -> Any:
     groups = {"posterior": posterior}
     if "diverging" in posterior:
         groups["sample_stats"] = {"diverging": posterior.pop("diverging")}
-    return az.from_dict(**groups) if _LEGACY else az.from_dict(groups)
+    return from_groups(groups)
+
+
+def from_groups(groups: Mapping[str, Draws], **labels: Any) -> Any:
+    """`labels` are `dims` and `coords`."""
+    return az.from_dict(**groups, **labels) if _LEGACY else az.from_dict(groups, **labels)
 
 
 def convergence(draws: Draws) -> tuple[float, float]:

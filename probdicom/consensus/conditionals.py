@@ -19,12 +19,13 @@ def log_marginal(views: Tensor, scales: Tensor | float) -> Tensor:
 
     log p(f) = −½ Σ (f_m − μ)² / σ_m² − Σ log σ_m + ½ log v − (M − 1)/2 · log 2π
 
-    Shapes: (..., M) -> (...).
+    A view of infinite scale is not counted. Shapes: (..., M) -> (...).
     """
     scales = view_scales(views, scales)
     precisions = scales**-2
     loc, variance = precision_weighted(views, precisions)
-    normaliser = 0.5 * variance.log() - scales.log().sum(-1) - (views.shape[-1] - 1) / 2 * math.log(math.tau)
+    each = torch.where(scales.isinf(), 0, scales.log() + 0.5 * math.log(math.tau))
+    normaliser = 0.5 * (math.tau * variance).log() - each.sum(-1)
     return ((views - loc[..., None]).square() * (-0.5 * precisions)).sum(-1) + normaliser
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 
 import pyro
 import torch
-from pyro.distributions import LogNormal, Normal
+from pyro.distributions import Dirichlet, LogNormal, Normal
 from torch import Tensor
 
 from probdicom.consensus.potentials import Potential, is_gaussian, student_t
 
 PAPER_SCALE = math.sqrt(0.5)  # at σ_m² = ½ and σ_y = 0, the loss is the paper's equation 10
+_CONCENTRATION, _SLOPE_SCALE = 0.5, 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +77,22 @@ class HeavyTailed(Prior):
 
     def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
         return _sample_scale("scale", x), _sample_scale("y_scale", x)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedErrors(Prior):
+    """The default method's. Views of one table err together, so how many agree says nothing of the error's size.
+
+    The weights and the size therefore have sites of their own. In place of the inputs it reads cues to that size,
+    such as the views' doubt and disagreement.
+    """
+
+    def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
+        weights = pyro.sample("weights", Dirichlet(x.new_full((n_views,), _CONCENTRATION)))
+        slopes = pyro.sample("slopes", Normal(x.new_zeros(x.shape[1]), _SLOPE_SCALE).to_event(1))
+        level = pyro.sample("level", Normal(x.new_tensor(-1.0), 3.0))
+        size = torch.exp(x @ slopes + level)
+        return size[:, None] / weights.sqrt(), x.new_tensor(1e-9)  # which a label that is known exactly needs
 
 
 def fixed_y_scale(label_potential: Potential) -> float:

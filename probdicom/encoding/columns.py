@@ -22,10 +22,13 @@ class Column(Protocol):
 
 @dataclass(frozen=True)
 class Number:
+    text_is_missing: bool = False
+
     def __call__(self, values: pd.Series) -> np.ndarray:
         if values.dtype.kind in "mMc" and values.notna().any():
             raise ValueError(f"Column {values.name!r} holds {values.dtype} values where real numbers are expected.")
-        parsed = _converted(values, pd.to_numeric(values, errors="coerce"), "a number")
+        parsed = pd.to_numeric(values, errors="coerce")
+        parsed = parsed if self.text_is_missing else _converted(values, parsed, "a number")
         numbers = np.where(values.isna(), np.nan, parsed.to_numpy(float, na_value=np.nan))
         if np.isinf(numbers).any():
             raise ValueError(f"Column {values.name!r} contains infinity, in row {values.index[np.isinf(numbers)][0]}.")

@@ -1,16 +1,20 @@
 """From a DataFrame to finite numbers: the kind of each column, and what fills its blanks."""
 
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from probdicom.encoding import kinds
 from probdicom.encoding.columns import Category, Column, Date, Duration, Lookup, Number, Text, cell_names, commonest
 
-_MAX_LEVELS = 40
-_FEW_VALUES = 10  # text with no more distinct values than this is a category, whatever it spells
+_FEW_VALUES = 10
+_TYPED = dict.fromkeys(["timedelta", "timedelta64", "time"], "time") | dict.fromkeys(
+    ["datetime64", "datetime", "date"], "date"
+)
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "complex")
 
 
@@ -60,34 +64,55 @@ def _choose(values: pd.Series, labelled: int) -> list[Column]:
     if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
         levels = tuple(cell_names(values.cat.categories.to_series()).unique())
         return [Lookup(levels, np.arange(len(levels), dtype=float), np.nan)]
-    kind, cells = types.infer_dtype(values), values.dropna()
-    if cells.empty:
-        return [Category(())]
-    if kind in _NUMBERS:
-        return [Number()]
-    if kind in ("timedelta", "timedelta64", "time"):
+    kind = _kind(values)
+    if kind == "number":
+        return [Number(_strays_are_codes(values))]
+    if kind == "time":
         return [Duration()]
-    if kind in ("datetime64", "datetime", "date"):
+    if kind == "date":
         return [Date.of(values)]
 
-    # Numbers or dates among text are read as such, so that a stray cell is named and not hidden in categories.
     names = cell_names(values)
-    spelt = kind == "string" and names.nunique() > _FEW_VALUES
-    if spelt or kind.startswith("mixed"):
-        if pd.to_numeric(cells, errors="coerce").notna().mean() > (0.9 if spelt else 0.5):
-            return [Number()]
-        if (
-            cells.map(lambda cell: isinstance(cell, date)) | cells.astype(str).str.match(r"\d{4}-\d\d-\d\d")
-        ).mean() > 0.5:
-            return [Date.of(values)]
-
-    columns: list[Column] = [Category(tuple(commonest(names[:labelled]).index[:_MAX_LEVELS]))]
-    if names.nunique() > _MAX_LEVELS:
+    columns: list[Column] = [Category(tuple(commonest(names[:labelled]).index[: kinds.MAX_CATEGORIES]))]
+    if names.nunique() > kinds.MAX_CATEGORIES:
         counts = commonest(names)
         columns.append(Lookup(tuple(counts.index), np.log(counts.to_numpy(float)), 0.0))
-    if names.nunique() > min(_MAX_LEVELS, len(names) / 2) and kind != "categorical" and names.str.contains(" ").any():
-        columns.append(Text.of(values))
-    return columns
+    return [*columns, Text.of(values)] if kind == "text" else columns
+
+
+def _kind(values: pd.Series) -> str:
+    """The type of the cells says it, unless they are text."""
+    held, cells = types.infer_dtype(values), values.dropna()
+    if cells.empty or held == "categorical":
+        return "category"
+    if held in _NUMBERS:
+        return kinds.kind_of_numbers(values.name, Number()(cells)[:, 0])
+    if held in _TYPED:
+        return _TYPED[held]
+
+    def attempts() -> Iterator[tuple[str, np.ndarray]]:
+        yield "number", pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+        dates = cells.astype(str).str.match(r"\d{4}-\d\d-\d\d").to_numpy(bool)
+        if dates.all() or (dates.mean() > 0.5 and cells.nunique() > _FEW_VALUES):  # or a stray cell would be refused
+            yield "date", np.where(dates, 0, np.nan)
+
+    return kinds.kind_of(values.name, cells.astype(str), attempts())
+
+
+def _strays_are_codes(values: pd.Series) -> bool:
+    """Whether text among numbers is too common to be a slip, as "<0.5" or "many" are. It then counts as missing."""
+    if values.dtype.kind != "O":
+        return False
+    cells = values.dropna()
+    strays = cells[pd.to_numeric(cells, errors="coerce").isna()]
+    codes = len(strays) >= kinds.STRAY_SHARE * len(cells) or (
+        types.is_string_dtype(cells) and cells.nunique() <= _FEW_VALUES
+    )
+    if codes and len(strays):
+        warnings.warn(
+            f"Column {values.name!r} holds numbers, so text such as {strays.iloc[0]!r} counts as missing.", stacklevel=1
+        )
+    return codes
 
 
 def _plain(values: pd.Series) -> pd.Series:

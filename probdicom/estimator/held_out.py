@@ -53,7 +53,7 @@ class Residuals:
                 f"of labels, and there are {groups}.",
                 stacklevel=1,
             )
-        return self._quantile(level, slice(None))
+        return self.quantile(level)
 
     def held_out(self, level: float | None, shape: tuple[int, ...]) -> HeldOut:
         """A row's bounds use the other folds' residuals, where those support the level, so that coverage is a test."""
@@ -63,11 +63,11 @@ class Residuals:
             for fold in np.unique(self.fold):
                 others = self.fold != fold
                 if others.sum() >= needed_for(level):
-                    half[~others] = self.std[~others] * self._quantile(level, others)
+                    half[~others] = self.std[~others] * self.quantile(level, others)
         parts = self.observed, self.predicted, self.std, self.predicted - half, self.predicted + half
         return HeldOut(self.rows.copy(), self.fold.copy(), *(part.reshape(-1, *shape).copy() for part in parts))
 
-    def _quantile(self, level: float, rows: np.ndarray | slice) -> np.ndarray:
+    def quantile(self, level: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         group = np.unique(self.group[rows], return_inverse=True)[1]
         return np.array([_conformal(sizes, group, level) for sizes in np.abs(self.errors / self.std)[rows].T])
 

@@ -1,7 +1,11 @@
 """`DiCoMRegressor`: a table in, predictions out."""
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from functools import cached_property, partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -9,20 +13,20 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from probdicom.consensus import Prior
 from probdicom.estimator import inputs, storage
-from probdicom.estimator.ensemble import Ensemble, choose, fit_ensembles
 from probdicom.estimator.held_out import HeldOut, root_mean_square
-from probdicom.estimator.paper import PaperModel, fit_paper
-from probdicom.estimator.settings import check_settings
+from probdicom.estimator.model import Model
+from probdicom.estimator.predictive import ErrorShape, Predictive
+from probdicom.estimator.settings import method_of
 from probdicom.minimums import check_label_count
 from probdicom.training.scope import resolve_device
 from probdicom.views.neural.base import Augmentation
 from probdicom.views.neural.search import KL_WEIGHT
-from probdicom.views.tabular.catalogue import BUILT_IN
+from probdicom.views.readings import Method, Readings, Trained
 
 PAPER_GRID = (0.01, 0.05, 0.1, 0.5, 1.0)
 
@@ -39,6 +43,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     views
         With "auto", scikit-learn regressors to add to its views. With a paper's method, your own modules,
         one per view, from (rows, inputs) to (rows, targets) in standardised units. Both are copied.
+    prior
+        The assumption about noise: one from `probdicom.consensus`, or your own. None is the method's.
     effort
         For "auto": a factor on its numbers of steps and trees. 0.1 gives a quick, rough fit.
     random_state, device, verbose
@@ -48,8 +54,6 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
     augment
         A function that perturbs a tensor of standardised training rows. None adds the paper's noise.
-    prior
-        The assumption about noise, from `probdicom.consensus`. None is the paper's.
     kappa_div, kappa_csc
         The weights of diversity (0 to 1) and consistency (0 or more): a value, or several to choose from.
     kl_weight
@@ -67,9 +71,10 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     held_out_rmse_
         The error on labels that were held out. With several targets, this and the next two have one more axis.
     views_
-        For "auto": arrays with an entry per view: view (its name), weight and held_out_rmse.
+        Arrays with an entry per view: view (its name), weight (its mean over the held-out rows) and held_out_rmse.
     unlabelled_gain_
-        For "auto": the share by which the unlabelled rows lowered `held_out_rmse_`; 0 if they were left unused.
+        For "auto": the share by which the unlabelled rows lowered `held_out_rmse_`. It takes a second fit,
+        which is made when it is first asked for or saved.
     kappa_div_, kappa_csc_
         For the paper's methods: the chosen weights.
     search_
@@ -79,7 +84,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         On a loaded model: what was given to `save`.
     """
 
-    _model: Ensemble | PaperModel
+    _model: Model
+    _without_blanks: Callable[[], Model] | None
 
     def __init__(
         self,
@@ -127,9 +133,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
         Rows with the same value in `groups` are held out together, so that errors and intervals hold for new groups.
         """
-        check_settings(self)
-        device = resolve_device(self.device)
-        for name in [name for name in vars(self) if name.endswith("_") or name == "_model"]:
+        method, device = method_of(self), resolve_device(self.device)
+        for name in [name for name in vars(self) if name.endswith("_") or name in ("_model", "_without_blanks")]:
             delattr(self, name)  # a failed fit must not leave an old model behind new column names
         # None must not advance NumPy's global generator.
         random = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
@@ -138,21 +143,25 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         self._target_shape = targets.shape[1:]
         targets = targets.reshape(len(targets), -1)
         check_label_count(int(labelled.sum()))
+        inputs.warn_of_wild_labels(targets, labelled)
+        numbered = inputs.check_groups(groups, labelled)
 
-        if self.method == "auto":
-            inputs.warn_of_wild_labels(targets, labelled)
-            numbered = inputs.check_groups(groups, labelled)
-            fits = fit_ensembles(rows, targets, numbered, self.views or (), self.effort, random, device, self.verbose)
-            self._model = choose(fits)
-            self._describe(self._model, alone=fits[0])
-        else:
-            if groups is not None:
-                raise ValueError(f"groups needs method='auto'; {self.method!r} holds out rows at random.")
-            self._model, self.search_ = fit_paper(self, rows, targets, random, device)
-            best = self.search_["validation_loss"].argmin()
-            self.kappa_div_, self.kappa_csc_ = (self.search_[name][best].item() for name in ("kappa_div", "kappa_csc"))
-        self.held_out_rmse_ = self._by_target(root_mean_square(self._model.residuals.errors))
+        same_start = deepcopy(random)
+        trained = method(rows, targets, numbered, random, device)
+        self._model = Model.of(trained, method.prior, targets, numbered, self.verbose)
+        self._describe(trained)
+        if method.reports_gain:
+            arguments = method, rows[labelled], targets[labelled], numbered, same_start, device
+            self._without_blanks = None if labelled.all() else partial(_fit_again, *arguments)
         return self
+
+    @cached_property
+    def unlabelled_gain_(self) -> Any:
+        if not hasattr(self, "_without_blanks"):
+            raise AttributeError("unlabelled_gain_ needs a fitted model of method='auto'.")
+        alone = self._model if self._without_blanks is None else self._without_blanks()
+        before, after = (root_mean_square(model.residuals.errors) for model in (alone, self._model))
+        return self._by_target((before - after) / np.where(before > 0, before, 1))
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The consensus for each row and, with `return_std`, the standard deviation of a new label around it."""
@@ -166,6 +175,31 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         mean, std = self._predict(X, spread=True)
         return np.stack([self._by_target(mean + sign * multiplier * std) for sign in (-1, 1)], -1)
 
+    def predictive(self, X: ArrayLike) -> Predictive:
+        """A new label's distribution for each row, with `mean`, `sample`, `cdf`, `icdf` and `log_prob`, in y's units.
+
+        It is calibrated as `predict_interval` is, and its central 90 % is that interval.
+        """
+        mean, std = self._predict(X, spread=True)
+        shapes = [ErrorShape.of(self._model.residuals, target) for target in range(mean.shape[1])]
+        return Predictive(self._by_target(mean), self._by_target(std), shapes)
+
+    def predict_views(self, X: ArrayLike) -> np.ndarray:
+        """Each view's own prediction, in the order of `views_`. Shape: (rows, [targets,] M)."""
+        return self._by_view(Model.predictions, X)
+
+    def to_arviz(self, *, draws: int = 300, chains: int = 2, seed: int = 0) -> Any:
+        """Draws of the prior's sites, by NUTS, with the log likelihood and predictive draws of the held-out labels.
+
+        The sites are in standardised units, and the labels, called "y", in their own.
+        """
+        from probdicom.estimator.posterior import to_arviz  # ArviZ takes seconds to import
+
+        check_is_fitted(self, "_model")
+        for name, count in ("draws", draws), ("chains", chains):
+            check_scalar(count, name, Integral, min_val=4 if name == "draws" else 1)
+        return to_arviz(self._model, bool(self._target_shape), draws, chains, seed, self.verbose)
+
     def held_out(self, level: float | None = 0.9) -> HeldOut:
         """Predictions of labelled rows by views that had not seen them. `level=None` leaves the bounds NaN.
 
@@ -177,16 +211,12 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     def encode(self, X: ArrayLike) -> np.ndarray:
         """`X` as the finite, standardised numbers that the views read. Its columns may change between releases."""
         rows = self._rows(X)
-        if isinstance(self._model, Ensemble):
-            return self._model.features(rows).standard
-        return self._model.scaling.inputs(rows).numpy()
+        return self._model.views.encode(rows)
 
     def noise_scales(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The fitted σ_m of the views, (rows, [targets,] M), and σ_y of the label, (rows, [targets]), in y's units."""
-        rows = self._rows(X)
-        if not isinstance(self._model, PaperModel):
-            raise ValueError("noise_scales is for the paper's methods. With method='auto', see views_.")
-        return self._model.noise_scales(rows, self._target_shape)
+        scales = self._by_view(Model.scales, X)
+        return scales[..., :-1], scales[..., -1]
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² on the labelled rows."""
@@ -203,6 +233,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         The file holds the labels, the labelled rows' inputs, and the categories and words that repeat.
         """
         check_is_fitted(self, "_model")
+        getattr(self, "unlabelled_gain_", None)  # measured now: the file cannot hold what that takes
         storage.save(self, path, getattr(self, "notes_", None) if notes is None else notes)
 
     def __sklearn_tags__(self) -> Tags:
@@ -214,15 +245,12 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
-    def _rows(self, X: ArrayLike, reset: bool = False) -> Any:
-        """A DataFrame for an `Ensemble`, and an array for a `PaperModel`."""
+    def _rows(self, X: ArrayLike, reset: bool = False) -> pd.DataFrame:
         X = inputs.with_text_names(X)
         if not reset:
             check_is_fitted(self, "_model")
             X = inputs.match_columns(X, getattr(self, "feature_names_in_", None))
         floats = [np.float64, np.float32]
-        if not (self.method == "auto" if reset else isinstance(self._model, Ensemble)):
-            return validate_data(self, X, dtype=floats, reset=reset)
         if isinstance(X, pd.DataFrame):
             return validate_data(self, inputs.check_frame(X), skip_check_array=True, reset=reset)
         return pd.DataFrame(
@@ -236,21 +264,36 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
             raise ValueError("The prior's label potential has no finite variance, so there is no standard deviation.")
         return mean, std
 
-    def _describe(self, chosen: Ensemble, alone: Ensemble) -> None:
-        committees, observed = chosen.committees, chosen.residuals.observed
-        errors = np.stack([committee.held_out_views for committee in committees], -1) - observed[:, None]
+    def _describe(self, trained: Trained) -> None:
+        model = self._model
+        errors = model.predictions(trained.held_out) - model.residuals.observed[..., None]
+        scales = model.scales(trained.held_out)[..., :-1]
+        precisions = (scales / scales.min(-1, keepdims=True)) ** -2
         self.views_ = {
-            "view": np.array([*BUILT_IN, *(type(view).__name__ for view in self.views or ())]),
-            "weight": self._by_target(np.column_stack([committee.weights for committee in committees])),
-            "held_out_rmse": self._by_target(root_mean_square(errors)),
+            "view": np.array(trained.names),
+            "weight": self._by_target((precisions / precisions.sum(-1, keepdims=True)).mean(0).T),
+            "held_out_rmse": self._by_target(root_mean_square(errors).T),
         }
-        before, after = (root_mean_square(fit.residuals.errors) for fit in (alone, chosen))
-        self.unlabelled_gain_ = self._by_target((before - after) / np.where(before > 0, before, 1))
+        self.held_out_rmse_ = self._by_target(root_mean_square(model.residuals.errors))
+        vars(self).update(trained.attributes)
+
+    def _by_view(self, answer: Callable[[Model, Readings], np.ndarray], X: ArrayLike) -> np.ndarray:
+        rows = self._rows(X)
+        values = np.concatenate([answer(self._model, readings) for readings in self._model.read(rows, self.verbose)])
+        return values.reshape(len(rows), *self._target_shape, -1)
 
     def _by_target(self, values: np.ndarray) -> Any:
         """(..., targets), without that axis if `y` had none."""
         shaped = values.reshape(values.shape[:-1] + self._target_shape)
         return shaped if shaped.ndim else shaped.item()
+
+
+def _fit_again(
+    method: Method, rows: pd.DataFrame, targets: np.ndarray, groups: np.ndarray, random: Any, device: Any
+) -> Model:
+    with warnings.catch_warnings(action="ignore"):  # the first fit has given them
+        trained = method(rows, targets, groups, deepcopy(random), device)
+    return Model.of(trained, method.prior, targets, groups, verbose=False)
 
 
 def load(path: str | os.PathLike[str]) -> DiCoMRegressor:

@@ -1,6 +1,7 @@
-"""Checks of `DiCoMRegressor`'s settings. One that the method would ignore is an error."""
+"""From `DiCoMRegressor`'s settings to its method. A setting that the method would ignore is an error."""
 
 import math
+from dataclasses import fields
 from inspect import signature
 from numbers import Integral, Real
 from typing import Any
@@ -9,9 +10,14 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from probdicom.consensus import Prior
-from probdicom.views.neural.methods import parse_method
+from probdicom.consensus.priors import SharedErrors
+from probdicom.views.neural.architectures import parse_architecture
+from probdicom.views.neural.method import PaperMethod
+from probdicom.views.neural.search import Search
+from probdicom.views.readings import Method
+from probdicom.views.tabular.method import DefaultMethod
 
-_SHARED = ("method", "views", "random_state", "device", "verbose")
+_SHARED = ("method", "views", "prior", "random_state", "device", "verbose")
 
 
 def changed_settings(model: Any) -> dict[str, Any]:
@@ -23,19 +29,17 @@ def changed_settings(model: Any) -> dict[str, Any]:
     }
 
 
-def check_settings(model: Any) -> None:
+def method_of(model: Any) -> Method:
+    """The only place that tells the methods apart."""
+    if not isinstance(model.prior, Prior | None):
+        raise ValueError(f"prior must be an instance of probdicom.consensus.Prior; got {model.prior!r}.")
     changed = [name for name in changed_settings(model) if name not in _SHARED]
-    if model.method == "auto":
-        if ignored := [name for name in changed if name != "effort"]:
-            raise ValueError(f"{ignored[0]} is a setting of the paper's methods. Name one, as in method='dicom-n-2'.")
-        _check_auto(model)
-    else:
-        _check_paper(model)
-        if "effort" in changed:
-            raise ValueError(f"effort is a setting of method='auto'. For {model.method!r}, set max_epochs.")
+    return (_default_method if model.method == "auto" else _paper_method)(model, changed)
 
 
-def _check_auto(model: Any) -> None:
+def _default_method(model: Any, changed: list[str]) -> DefaultMethod:
+    if ignored := [name for name in changed if name != "effort"]:
+        raise ValueError(f"{ignored[0]} is a setting of the paper's methods. Name one, as in method='dicom-n-2'.")
     if not (isinstance(model.effort, Real) and 0 < float(model.effort) < math.inf):
         raise ValueError(f"effort must be a finite number above 0; got {model.effort!r}.")
     views = () if model.views is None else model.views
@@ -45,10 +49,13 @@ def _check_auto(model: Any) -> None:
             "With method='auto', views must be a list of scikit-learn regressors. "
             "For M PyTorch modules, name a method: 'dicom-n-M' or 'bayes-n-M'."
         )
+    return DefaultMethod(model.prior or SharedErrors(), views, model.effort, model.verbose)
 
 
-def _check_paper(model: Any) -> None:
-    method = parse_method(model.method, model.views, model.augment)
+def _paper_method(model: Any, changed: list[str]) -> PaperMethod:
+    architecture = parse_architecture(model.method, model.views, model.augment)
+    if "effort" in changed:
+        raise ValueError(f"effort is a setting of method='auto'. For {model.method!r}, set max_epochs.")
     for name in "batch_size", "max_epochs", "patience":
         check_scalar(getattr(model, name), name, Integral, min_val=1)
     for name, limit in ("learning_rate", math.inf), ("kl_weight", math.inf), ("validation_fraction", 1):
@@ -59,7 +66,8 @@ def _check_paper(model: Any) -> None:
         value = getattr(model, name)
         if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
             raise ValueError(f"{name} must be a finite number of at least 0; got {value!r}.")
-        if value and not (method.bayesian and method.n_views > 1):
+        if value and not (architecture.bayesian and architecture.n_views > 1):
             raise ValueError(f"{name} needs two or more Bayesian views, as in method='bayes-n-2'.")
-    if not isinstance(model.prior, Prior | None):
-        raise ValueError(f"prior must be an instance of probdicom.consensus.Prior; got {model.prior!r}.")
+    shared = {field.name: getattr(model, field.name) for field in fields(Search) if hasattr(model, field.name)}
+    search = Search(**shared | {"architecture": architecture, "prior": model.prior or Prior()})
+    return PaperMethod(search, model.kappa_div, model.kappa_csc, model.validation_fraction)

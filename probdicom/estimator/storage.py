@@ -2,7 +2,7 @@
 
 Every kind below is stored by its fields' names, and the code that predicts from those fields gives them their
 meaning: the kernel, the networks' layers, the features, the spread's cues. Changing either changes the format:
-raise `VERSION`, migrate in `load`, and keep a model of each older version in the tests.
+raise `VERSION`, migrate in `migration.py`, and keep a model of each older version in the tests.
 """
 
 import json
@@ -20,19 +20,29 @@ from pyro.distributions import Normal
 import probdicom
 from probdicom import consensus
 from probdicom.consensus.potentials import _StudentT, is_gaussian
+from probdicom.consensus.priors import SharedErrors
 from probdicom.encoding import columns, encoder, features, scaling
-from probdicom.estimator import committee, ensemble, held_out, migration, paper, predictor, spread
+from probdicom.estimator import cues, held_out, joining, migration
+from probdicom.estimator.model import Model
 from probdicom.estimator.settings import changed_settings
 from probdicom.files import atomic
 from probdicom.training.prior_fit import FittedPrior
 from probdicom.training.scope import seeded
-from probdicom.views.neural.methods import parse_method
+from probdicom.views.neural.architectures import parse_architecture
+from probdicom.views.neural.method import NeuralViews
 from probdicom.views.neural.networks import MultiBranch
+from probdicom.views.readings import Readings
 from probdicom.views.tabular import gaussian_process, networks, trees, warping
+from probdicom.views.tabular.method import TabularViews
 
 FORMAT, VERSION = "probdicom model", 2
 _KINDS: dict[str, Any] = {
-    "ensemble": ensemble.Ensemble,
+    "model": Model,
+    "tabular views": TabularViews,
+    "neural views": NeuralViews,
+    "readings": Readings,
+    "consensus": joining.Consensus,
+    "cues": cues.Cues,
     "encoder": encoder.Encoder,
     "number column": columns.Number,
     "duration column": columns.Duration,
@@ -42,18 +52,15 @@ _KINDS: dict[str, Any] = {
     "text column": columns.Text,
     "feature map": features.FeatureMap,
     "features": features.Features,
-    "committee": committee.Committee,
     "gaussian process": gaussian_process.GaussianProcess,
     "warp": warping.Warp,
     "trees": trees.Trees,
     "networks": networks.Networks,
-    "spread": spread.Spread,
     "residuals": held_out.Residuals,
-    "paper model": paper.PaperModel,
-    "predictor": predictor.Predictor,
     "scaling": scaling.Scaling,
     "fitted prior": FittedPrior,
     "paper's prior": consensus.Prior,
+    "shared-errors prior": SharedErrors,
     "asymmetric prior": consensus.Asymmetric,
     "heteroscedastic prior": consensus.Heteroscedastic,
     "heavy-tailed prior": consensus.HeavyTailed,
@@ -68,11 +75,8 @@ def save(estimator: Any, path: str | os.PathLike[str], notes: dict[str, Any] | N
     if isinstance(estimator.random_state, np.random.RandomState):
         del settings["random_state"]  # it has moved on since the fit
     fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_") and name != "notes_"}
-    model = estimator._model
-    if isinstance(model, paper.PaperModel):
-        model = _with_views(model, _describe_networks(model.predictor.views))
     arrays: dict[str, np.ndarray] = {}
-    parts = {"settings": settings, "fitted": fitted, "target_shape": estimator._target_shape, "model": model}
+    parts = {"settings": settings, "fitted": fitted, "target_shape": estimator._target_shape, "model": estimator._model}
     header = {"format": FORMAT, "version": VERSION, "written_by": probdicom.__version__, "notes": notes}
     text = json.dumps(header | {name: _encode(part, arrays) for name, part in parts.items()}, default=_listed)
     arrays["header"] = np.frombuffer(text.encode(), np.uint8)
@@ -90,7 +94,7 @@ def load(estimator: Any, path: str | os.PathLike[str]) -> Any:
                 if header["format"] != FORMAT:
                     raise damaged
                 if header["version"] <= VERSION:
-                    return _restore(estimator, migration.upgraded(header), archive)
+                    return _restore(estimator, header, archive)
         except (
             BadZipFile,
             zlib.error,
@@ -113,8 +117,8 @@ def _restore(estimator: Any, header: dict[str, Any], arrays: Any) -> Any:
     settings, fitted, shape, model = (
         _decode(header[name], arrays) for name in ("settings", "fitted", "target_shape", "model")
     )
-    if isinstance(model, paper.PaperModel):
-        model = _with_views(model, _build_networks(model))
+    if header["version"] == 1:
+        model = migration.from_format_1(model, _neural_views)
     if not all(name.endswith("_") and not name.startswith("_") for name in fitted):
         raise ValueError("Unknown attributes.")
     estimator.set_params(**settings)
@@ -128,10 +132,6 @@ def _listed(value: Any) -> Any:
     return value.tolist()
 
 
-def _with_views(model: paper.PaperModel, views: Any) -> paper.PaperModel:
-    return replace(model, predictor=replace(model.predictor, views=views))
-
-
 def _describe_networks(views: Any) -> dict[str, Any]:
     plain = getattr(views, "network", views)
     method = (
@@ -140,12 +140,11 @@ def _describe_networks(views: Any) -> dict[str, Any]:
     return {"method": method, "weights": dict(views.state_dict())}
 
 
-def _build_networks(model: Any) -> torch.nn.Module:
-    described = model.predictor.views
+def _neural_views(networks: dict[str, Any], scaling: scaling.Scaling, seed: int) -> NeuralViews:
     with seeded(0), torch.device("cpu"):
-        views = parse_method(described["method"]).build(len(model.scaling.x_loc), len(model.scaling.y_loc), runs=1)
-    views.float().load_state_dict(described["weights"])
-    return views.eval()
+        built = parse_architecture(networks["method"]).build(len(scaling.x_loc), len(scaling.y_loc), runs=1)
+    built.float().load_state_dict(networks["weights"])
+    return NeuralViews(built.eval(), scaling, seed)
 
 
 def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -159,6 +158,8 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, np.ndarray | torch.Tensor):
         arrays[key := str(len(arrays))] = np.asarray(value)
         return {"array" if isinstance(value, np.ndarray) else "tensor": key}
+    if isinstance(value, NeuralViews):
+        value = replace(value, networks=_describe_networks(value.networks))  # type: ignore[arg-type]
     if type(value) in _NAMES:
         names = value._fields if isinstance(value, tuple) else [field.name for field in fields(value)]  # type: ignore[attr-defined]
         return {"kind": _NAMES[type(value)], "fields": {name: _encode(getattr(value, name), arrays) for name in names}}
@@ -183,7 +184,8 @@ def _decode(value: Any, arrays: Any) -> Any:
         case {"tensor": key}:
             return torch.tensor(arrays[key], device="cpu")
         case {"kind": kind, "fields": parts}:
-            return _KINDS[kind](**{name: _decode(part, arrays) for name, part in parts.items()})
+            build = _neural_views if kind == "neural views" else (_KINDS | migration.FORMER_KINDS)[kind]
+            return build(**{name: _decode(part, arrays) for name, part in parts.items()})
         case {"dict": items}:
             return {key: _decode(item, arrays) for key, item in items.items()}
         case {"potential": "normal"}:

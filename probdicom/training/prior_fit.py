@@ -1,5 +1,6 @@
 """Fitting a prior's scales to views that are held fixed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,9 @@ import torch
 from pyro import poutine
 from pyro.distributions import MixtureSameFamily, Normal
 from pyro.infer import Trace_ELBO
-from pyro.infer.autoguide import AutoNormal, init_to_median
-from torch import Tensor, nn
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+from tqdm.auto import tqdm
 
 from probdicom import consensus
 from probdicom.consensus import Prior
@@ -18,17 +20,14 @@ from probdicom.consensus.conditionals import like
 from probdicom.consensus.potentials import is_gaussian
 from probdicom.consensus.tempering import Agreement, Labels, TemperedConsensus, check_kappa_div
 from probdicom.training.scope import isolated_pyro, seeded
-from probdicom.training.trainer import train
+from probdicom.training.unconstrained import Unconstrained, Values
 
 Array = Tensor | np.ndarray
-
-_STEPS_PER_EPOCH, _EPOCHS, _LEARNING_RATE = 50, 12, 0.05
-_MAX_GRAD_NORM = 5.0  # or the huge first gradients of a scale that starts too small would stall Adam
 
 
 @dataclass(frozen=True)
 class FittedPrior:
-    """A prior with its latent sites set to `values`, their posterior medians."""
+    """A prior with its latent sites set to `values`, their posterior mode."""
 
     prior: Prior
     n_views: int
@@ -85,27 +84,52 @@ def fit_prior(
         raise ValueError("views, x and y must be finite, apart from NaN in y for an unlabelled row.")
     check_kappa_div(torch.tensor([kappa_div], device="cpu"))
 
-    with seeded(seed, views.device), isolated_pyro(), torch.enable_grad():
-        if not latent_sites(prior, x, views.shape[1]):
-            return FittedPrior(prior, views.shape[1], {})
-        objective = ScaleObjective(prior, views.detach(), y, x, kappa_div)
-        optimizer = torch.optim.Adam(objective.parameters(), _LEARNING_RATE, betas=(0.9, 0.99))
-        train(
-            objective,
-            range(_STEPS_PER_EPOCH),
-            None,
-            optimizer,
-            max_epochs=_EPOCHS,
-            max_grad_norm=_MAX_GRAD_NORM,
-            scheduler=torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _EPOCHS * _STEPS_PER_EPOCH),
-            progress="scales" if verbose else None,
-        )
-        medians = objective.latents.median(x, views.shape[1])
-    return FittedPrior(prior, views.shape[1], {name: value.detach() for name, value in medians.items()})
+    sites = latent_sites(prior, x, views.shape[1])
+    with tqdm(desc="scales", unit="step", delay=2, leave=False, disable=not verbose) as bar:
+        return most_probable(PriorModel(prior, views.detach(), y, x, kappa_div, seed), sites, bar.update)
 
 
-def latent_sites(prior: Prior, x: Tensor, n_views: int) -> list[str]:
-    """The names of the prior's latent sites. On the way, a few draws show whether it keeps the contract."""
+@dataclass(frozen=True)
+class PriorModel:
+    """The consensus model of fixed `views`, with the scales that `prior` draws."""
+
+    prior: Prior
+    views: Tensor
+    y: Tensor
+    x: Tensor
+    kappa_div: float = 1.0
+    seed: int = 0
+
+    def log_joint(self, values: Values) -> Tensor:
+        """Of the sites' `values` and the data. Where `f_c` has to be sampled it is the ELBO, always of the same draw."""
+        with poutine.trace() as tracer, poutine.condition(data=values):
+            scales, y_scale = self.prior.scales(self.x, self.views.shape[1])
+        scales, y_scale = like(self.views, scales).expand_as(self.views), like(self.views, y_scale).expand_as(self.y)
+        tempered, labelled = TemperedConsensus(self.prior.view_potential, self.prior.label_potential), ~self.y.isnan()
+        if self.kappa_div == 1 and labelled.all():  # agreement has no weight
+            label = consensus.predictive(self.views, scales, y_scale, **tempered.potentials)
+            return tracer.trace.log_prob_sum() + label.log_prob(self.y).sum()
+        agreement = Agreement(self.views, scales, 1 - self.kappa_div * labelled.to(self.views))
+        labels = Labels(self.views[labelled], scales[labelled], self.y[labelled], y_scale[labelled], 1.0)
+        with seeded(self.seed, self.views.device):
+            loss = Trace_ELBO().differentiable_loss(tempered.model, tempered.guide, agreement, labels)
+        return tracer.trace.log_prob_sum() - loss
+
+
+def most_probable(model: PriorModel, sites: Unconstrained, advance: Callable[[], Any] = lambda: None) -> FittedPrior:
+    """The prior at the mode of its `sites`. `advance` is called at each step."""
+
+    def log_joint(values: Values) -> Tensor:
+        advance()
+        return model.log_joint(values)
+
+    with isolated_pyro():
+        values = sites.values(sites.mode(log_joint, len(model.y)))[0] if sites.transforms else {}
+    return FittedPrior(model.prior, model.views.shape[1], values)
+
+
+def latent_sites(prior: Prior, x: Tensor, n_views: int) -> Unconstrained:
+    """The prior's latent sites. On the way, a few draws show whether it keeps the contract."""
     name = f"{type(prior).__name__}.scales"
     with seeded(0, x.device), pyro.get_param_store().scope():
         traces = [poutine.trace(prior.scales).get_trace(x, n_views) for _ in range(20)]
@@ -122,39 +146,8 @@ def latent_sites(prior: Prior, x: Tensor, n_views: int) -> list[str]:
             raise ValueError(f"{name} must return positive scales, whatever it draws.")
         if not (is_gaussian(prior.label_potential) or y_scale.all()):
             raise ValueError(f"{name} must return a positive y_scale, since the label's potential is not Gaussian.")
-    return traces[0].stochastic_nodes
-
-
-class ScaleObjective(nn.Module):
-    """The negative ELBO, per row, of the prior's latent sites under the consensus model."""
-
-    def __init__(self, prior: Prior, views: Tensor, y: Tensor, x: Tensor, kappa_div: float) -> None:
-        super().__init__()
-        self.prior, self.views, self.y, self.x = prior, views, y, x
-        self.labelled = ~y.isnan()
-        self.weight = 1 - kappa_div * self.labelled.to(views)
-        self.consensus = TemperedConsensus(prior.view_potential, prior.label_potential)
-        self.latents = AutoNormal(prior.scales, init_loc_fn=init_to_median, init_scale=0.03)
-        self.latents(x, views.shape[1])  # creates the parameters, before an optimiser looks for them
-
-    def forward(self, _step: int) -> Tensor:
-        return Trace_ELBO().differentiable_loss(self.model, self.guide)[None] / len(self.views)
-
-    def model(self) -> None:
-        self.consensus.model(*self._read(*self.prior.scales(self.x, self.views.shape[1])))
-
-    def guide(self) -> None:
-        n_views = self.views.shape[1]
-        drawn = FittedPrior(self.prior, n_views, self.latents(self.x, n_views))
-        self.consensus.guide(*self._read(*drawn.scales(self.x)))
-
-    def _read(self, scales: Tensor, y_scale: Tensor) -> tuple[Agreement, Labels]:
-        rows = self.labelled
-        scales, y_scale = like(self.x, scales).expand_as(self.views), like(self.x, y_scale).expand_as(self.y)
-        return (
-            Agreement(self.views, scales, self.weight),
-            Labels(self.views[rows], scales[rows], self.y[rows], y_scale[rows], 1.0),
-        )
+    names = [name for name, _ in traces[0].iter_stochastic_nodes() if not site_is_subsample(traces[0].nodes[name])]
+    return Unconstrained([trace.nodes for trace in traces], names)
 
 
 def _tensors(views: Array, x: Array | None) -> tuple[Tensor, Tensor]:

@@ -8,9 +8,7 @@ import pandas as pd
 from probdicom.cli.tables.dates import ORDERS, parse_dates, parse_hours
 from probdicom.cli.tables.numbers import parse_numbers
 from probdicom.cli.tables.text import Cells, matches
-
-MAX_CATEGORIES = 40  # past this, values of several words are free text
-_STRAY_SHARE = 0.1
+from probdicom.encoding import kinds
 
 
 def kind_of(name: str, filled: Cells) -> str:
@@ -20,18 +18,8 @@ def kind_of(name: str, filled: Cells) -> str:
         *(("date", parse_dates, order) for order in ORDERS),
         ("time", lambda cells, _: parse_hours(cells), ""),
     ]
-    distinct = len(filled.unique())
-    for kind, parse, convention in readers if matches(filled, r"\d").any() else []:
-        values = parse(filled, convention)
-        strays = filled.filter(pd.isna(values))
-        # A laboratory's column may be mostly "<0.5", and still hold numbers.
-        if len(strays) <= max(_STRAY_SHARE * len(filled), len(filled) > 3) or (
-            len(strays.unique()) <= _STRAY_SHARE * distinct
-        ):
-            return "category" if kind == "number" and _says_id(name) and _are_whole(values) else kind
-    return (
-        "text" if distinct > min(MAX_CATEGORIES, len(filled) / 2) and matches(filled, " ").mean() > 0.5 else "category"
-    )
+    attempts = ((kind, parse(filled, convention)) for kind, parse, convention in readers)
+    return kinds.kind_of(name, filled.to_pandas(), attempts if matches(filled, r"\d").any() else [])
 
 
 def why_useless(name: str, kind: str, values: pd.Series, labelled: np.ndarray) -> str | None:
@@ -45,7 +33,7 @@ def why_useless(name: str, kind: str, values: pd.Series, labelled: np.ndarray) -
         return "empty wherever there is a label"
     if kind == "category" and distinct > 5 and distinct > len(values) / 2:
         return "identifier"
-    if kind == "number" and len(filled) > 5 and _are_whole(filled.to_numpy()):
+    if kind == "number" and len(filled) > 5 and kinds.are_whole(filled.to_numpy()):
         steps = np.diff(filled)
         if (steps > 0).all() and re.search(r"(id|no|nr|number|index|key|row|#)\W*$", name, re.I):
             return "identifier"
@@ -66,11 +54,3 @@ def suspected_code(values: np.ndarray) -> int | None:
         if value % 1 == 0 and (lone_negative or (far and re.fullmatch("-?99+", f"{value:.0f}"))):
             return int(value)
     return None
-
-
-def _says_id(name: str) -> bool:
-    return bool(re.search(r"(?i:(?<![a-z])(uu)?id(?![a-z]))|[a-z]I[Dd]$", name))
-
-
-def _are_whole(values: np.ndarray) -> bool:
-    return bool((values[np.isfinite(values)] % 1 == 0).all())

@@ -29,14 +29,22 @@ def prepare(
     random: np.random.RandomState,
     device: torch.device,
     *,
+    groups: np.ndarray | None = None,
     robust: bool = False,
     keep_unlabelled: bool = True,
 ) -> Prepared:
-    """`targets` has the shape (rows, outputs), and NaN throughout each unlabelled row."""
+    """`targets` has the shape (rows, outputs), and NaN throughout each unlabelled row.
+
+    `groups` numbers the labelled rows' groups from 0, and each is held out whole or not at all.
+    """
     unlabelled = np.isnan(targets[:, 0])
-    labelled = random.permutation(np.flatnonzero(~unlabelled))
+    labelled = np.flatnonzero(~unlabelled)
     check_label_count(len(labelled))
-    count = np.clip(round(validation_fraction * len(labelled)), MIN_VALIDATION_ROWS, len(labelled) - 2)
+    groups = np.arange(len(labelled)) if groups is None else groups
+    turn = random.permutation(groups.max() + 1).argsort()[groups]
+    labelled, ends = labelled[turn.argsort(kind="stable")], np.bincount(turn).cumsum()[:-1]
+    wanted = np.clip(round(validation_fraction * len(labelled)), MIN_VALIDATION_ROWS, len(labelled) - 2)
+    count = ends[np.clip(ends.searchsorted(wanted), 1, len(ends) - 1)]  # of two groups or more, for the prior's folds
     held_out, training = labelled[:count], labelled[count:]
     scaling = Scaling.of(inputs, targets[training], robust=robust)
 

@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from probdicom import consensus
+from probdicom.consensus import Prior
 from probdicom.consensus.tempering import TemperedConsensus, check_kappa_div
 from probdicom.training.batches import Batch, Batches
 from probdicom.training.dicom import DiCoMObjective, check_kappa_csc
 from probdicom.training.runs import keep_runs
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import DivergenceError, Gradients, Outcome, backpropagate, train
+from probdicom.views.neural.architectures import Architecture
 from probdicom.views.neural.draws import over_draws
-from probdicom.views.neural.methods import Method
 from probdicom.views.neural.objective import BayesianDiCoMObjective
 
 MOMENTUM, WEIGHT_DECAY, MAX_GRAD_NORM = 0.95, 1e-9, 5.0
@@ -29,21 +30,6 @@ def paper_sgd(parameters: Iterable[nn.Parameter], learning_rate: float) -> torch
     return torch.optim.SGD(parameters, learning_rate, MOMENTUM, weight_decay=WEIGHT_DECAY, fused=True)
 
 
-def kappa_grid(kappa_div: ArrayLike, kappa_csc: ArrayLike, n_views: int, unlabelled_rows: int) -> Tensor:
-    """Rows (κ_div, κ_csc). A κ that can have no effect is 0, so that no run is trained twice."""
-    axes = []
-    for name, given, check, acts in (
-        ("kappa_div", kappa_div, check_kappa_div, n_views > 1),
-        ("kappa_csc", kappa_csc, check_kappa_csc, n_views > 1 and unlabelled_rows > 0),
-    ):
-        values = torch.from_numpy(np.unique(np.asarray(given, dtype=np.float64)))
-        if not len(values):
-            raise ValueError(f"{name} needs at least one value.")
-        check(values)
-        axes.append(values if acts else values.new_zeros(1))
-    return torch.cartesian_prod(*axes)
-
-
 def search_table(settings: dict[str, Tensor], outcome: Outcome) -> dict[str, np.ndarray]:
     """A column for each setting and for each part of the outcome, with an entry per run."""
     results = {"validation_loss": outcome.score, "best_epoch": outcome.best_epoch, "last_epoch": outcome.last_epoch}
@@ -54,23 +40,36 @@ def search_table(settings: dict[str, Tensor], outcome: Outcome) -> dict[str, np.
 class Search:
     """Everything that is the same for all runs of a grid."""
 
-    method: Method
-    consensus: TemperedConsensus
+    architecture: Architecture
+    prior: Prior
     learning_rate: float
     batch_size: int
     max_epochs: int
     patience: int
-    seed: int
     kl_weight: float = 1.0
     parameter_diversity: float = 0.0
     feature_diversity: float = 0.0
     verbose: bool = False
     gradients: Gradients = backpropagate
 
-    def best_views(self, grid: Tensor, rows: Batch, validation: Batch) -> tuple[nn.Module, Outcome]:
+    def grid(self, kappa_div: ArrayLike, kappa_csc: ArrayLike, rows: Batch) -> Tensor:
+        """Rows (κ_div, κ_csc). A κ that can have no effect is 0, so that no run is trained twice."""
+        axes, several = [], self.architecture.n_views > 1
+        for name, given, check, acts in (
+            ("kappa_div", kappa_div, check_kappa_div, several),
+            ("kappa_csc", kappa_csc, check_kappa_csc, several and len(rows.unlabelled) > 0),
+        ):
+            values = torch.from_numpy(np.unique(np.asarray(given, dtype=np.float64)))
+            if not len(values):
+                raise ValueError(f"{name} needs at least one value.")
+            check(values)
+            axes.append(values if acts else values.new_zeros(1))
+        return torch.cartesian_prod(*axes)
+
+    def best_views(self, grid: Tensor, rows: Batch, validation: Batch, seed: int) -> tuple[nn.Module, Outcome]:
         """Train a run per row (κ_div, κ_csc) of `grid`; return the best one's views and every outcome."""
-        if self.method.modules is None:
-            views, outcome = self.train(grid, rows, validation)
+        if self.architecture.modules is None:
+            views, outcome = self.train(grid, rows, validation, seed)
             keep_runs(views, outcome.score.argmin()[None])
             return views, outcome
 
@@ -79,7 +78,7 @@ class Search:
         outcomes: list[Outcome] = []
         for index, kappas in enumerate(grid.split(1), start=1):
             try:
-                views, outcome = self.train(kappas, rows, validation, f"training {index}/{len(grid)}")
+                views, outcome = self.train(kappas, rows, validation, seed, f"training {index}/{len(grid)}")
             except DivergenceError as error:
                 if best is None and index == len(grid):
                     raise
@@ -91,15 +90,18 @@ class Search:
         assert best is not None
         return best, Outcome(*map(torch.cat, zip(*outcomes, strict=True)))
 
-    def train(self, grid: Tensor, rows: Batch, validation: Batch, label: str = "training") -> tuple[nn.Module, Outcome]:
+    def train(
+        self, grid: Tensor, rows: Batch, validation: Batch, seed: int, label: str = "training"
+    ) -> tuple[nn.Module, Outcome]:
         """Train all of `grid` as one batch of runs, and return them all."""
         device = rows.x.device
-        with seeded(self.seed, device), torch.enable_grad():
+        with seeded(seed, device), torch.enable_grad():
             with torch.device("cpu"):  # the same start on every device
-                views = self.method.build(rows.x.shape[1], rows.y.shape[1], len(grid))
-            dicom = DiCoMObjective(views, grid[:, 0].clone(), grid[:, 1].clone(), self.consensus)
+                views = self.architecture.build(rows.x.shape[1], rows.y.shape[1], len(grid))
+            tempered = TemperedConsensus(self.prior.view_potential, self.prior.label_potential)
+            dicom = DiCoMObjective(views, grid[:, 0].clone(), grid[:, 1].clone(), tempered)
             objective: nn.Module = dicom
-            if self.method.bayesian:
+            if self.architecture.bayesian:
                 objective = BayesianDiCoMObjective(
                     dicom, len(rows.x), self.kl_weight, self.parameter_diversity, self.feature_diversity
                 )
@@ -107,28 +109,28 @@ class Search:
             outcome = train(
                 objective,
                 Batches(rows, self.batch_size),
-                lambda: self._score(dicom, validation),
+                lambda: self._score(dicom, validation, seed),
                 self._optimizer(objective.parameters()),
                 runs=len(grid),
                 max_epochs=self.max_epochs,
                 patience=self.patience,
-                max_grad_norm=MAX_GRAD_NORM * max(self.method.n_views / 2, 1),  # the loss sums over views
+                max_grad_norm=MAX_GRAD_NORM * max(self.architecture.n_views / 2, 1),  # the loss sums over views
                 progress=label if self.verbose else None,
                 gradients=self.gradients,
             )
         return views, outcome
 
     def _optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        if self.method.bayesian:  # under the paper's SGD, the guide's scales would never leave their start
+        if self.architecture.bayesian:  # under the paper's SGD, the guide's scales would never leave their start
             return torch.optim.Adam(parameters, self.learning_rate, fused=True)
         return paper_sgd(parameters, self.learning_rate)
 
-    def _score(self, objective: DiCoMObjective, validation: Batch) -> Tensor:
+    def _score(self, objective: DiCoMObjective, validation: Batch, seed: int) -> Tensor:
         """Each run's −log p(y | f) at the fixed scales: for Gaussian potentials, its squared error."""
-        with seeded(self.seed, validation.x.device):  # the same draws each epoch, so luck cannot win
+        with seeded(seed, validation.x.device):  # the same draws each epoch, so luck cannot win
             views, _ = over_draws(
-                lambda: objective.views(validation.x), _VALIDATION_DRAWS if self.method.bayesian else 1
+                lambda: objective.views(validation.x), _VALIDATION_DRAWS if self.architecture.bayesian else 1
             )
-        predictive = consensus.predictive(views, objective.scales, objective.y_scale, **self.consensus.potentials)
+        predictive = consensus.predictive(views, objective.scales, objective.y_scale, **objective.consensus.potentials)
         loss = -predictive.log_prob(validation.y).mean((1, 2))
         return loss.masked_fill(views.mean(-1).abs().amax((1, 2)) > _RUNAWAY, torch.inf)

@@ -1,4 +1,4 @@
-"""The paper's methods, and the views that each builds."""
+"""The networks that each of the paper's methods builds."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from probdicom.views.neural.networks import ModuleViews, MultiBranch, MultiNetwo
 
 
 @dataclass(frozen=True)
-class Method:
+class Architecture:
     n_views: int
     branched: bool = False
     bayesian: bool = False
@@ -28,7 +28,9 @@ class Method:
         return BayesianNetwork(views) if self.bayesian else views
 
 
-def parse_method(name: str, modules: Sequence[nn.Module] | None = None, augment: Augmentation | None = None) -> Method:
+def parse_architecture(
+    name: str, modules: Sequence[nn.Module] | None = None, augment: Augmentation | None = None
+) -> Architecture:
     """The method called `name`, on a user's `modules` if there are any."""
     if modules is not None:
         _check_modules(modules)
@@ -41,7 +43,7 @@ def parse_method(name: str, modules: Sequence[nn.Module] | None = None, augment:
             f"Unknown method {name!r}. Use 'auto', 'supervised', 'dicom-n-M', 'dicom-b-M', 'bayes-n-M' or "
             "'bayes-b-M', where M is the number of views, as in 'dicom-n-2'."
         )
-    method = Method(int(match[3]), match[2] == "b", match[1] == "bayes", modules, augment)
+    method = Architecture(int(match[3]), match[2] == "b", match[1] == "bayes", modules, augment)
     if modules is not None and (method.branched or method.n_views != len(modules)):
         raise ValueError(
             f"method={name!r} does not describe the {len(modules)} modules in views; "

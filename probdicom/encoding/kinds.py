@@ -1,0 +1,36 @@
+"""What a column holds. Python and the command both ask here, each with its own way to parse a cell."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+MAX_CATEGORIES = 40  # past this, values of several words are free text
+STRAY_SHARE = 0.1
+
+
+def kind_of(name: object, cells: pd.Series, attempts: Iterable[tuple[str, np.ndarray]]) -> str:
+    """number, date, time, category or text, from `cells` that are text and not blank.
+
+    Each of the `attempts` is a kind, and the cells parsed as that, with NaN where they could not be.
+    """
+    for kind, values in attempts:
+        strays = cells[np.asarray(pd.isna(values))]
+        # A laboratory's column may be mostly "<0.5", and still hold numbers.
+        if len(strays) <= max(STRAY_SHARE * len(cells), len(cells) > 3) or (
+            strays.nunique() <= STRAY_SHARE * cells.nunique()
+        ):
+            return kind_of_numbers(name, values) if kind == "number" else kind
+    varied = cells.nunique() > min(MAX_CATEGORIES, len(cells) / 2)
+    return "text" if varied and cells.str.contains(" ", regex=False).mean() > 0.5 else "category"
+
+
+def kind_of_numbers(name: object, values: np.ndarray) -> str:
+    """Whole numbers under a name such as store_id only tell things apart."""
+    says_id = re.search(r"(?i:(?<![a-z])(uu)?id(?![a-z]))|[a-z]I[Dd]$", str(name))
+    return "category" if says_id and are_whole(values) else "number"
+
+
+def are_whole(values: np.ndarray) -> bool:
+    return bool((values[np.isfinite(values)] % 1 == 0).all())

@@ -1,0 +1,108 @@
+"""One target's consensus: a prior fitted to held-out readings, and the label's distribution that it gives."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from pyro.distributions import Normal
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from torch.distributions import Distribution
+
+from probdicom.consensus import Prior, posterior
+from probdicom.consensus.conditionals import read_label
+from probdicom.consensus.priors import SharedErrors
+from probdicom.estimator.cues import Cues
+from probdicom.training.prior_fit import FittedPrior, PriorModel, latent_sites, most_probable
+from probdicom.views.readings import Readings
+
+_MAX_INFLATION = 1.3
+
+
+class _Parts(NamedTuple):
+    """Of a label's distribution, each (rows,)."""
+
+    loc: Tensor  # the consensus μ
+    draw_variance: Tensor  # of μ, over the draws of Bayesian views
+    variance: Tensor  # v
+    y_scale: Tensor
+
+
+@dataclass(frozen=True)
+class Consensus:
+    """Works in standardised units."""
+
+    fitted: FittedPrior
+    cues: Cues | None = None  # what the prior reads, if not the inputs
+    spread: float = 1.0  # the factor on the prior's scales that labels which it had not seen call for
+
+    @classmethod
+    def fit(
+        cls,
+        prior: Prior,
+        held_out: Readings,
+        y: np.ndarray,
+        fold: np.ndarray,
+        advance: Callable[[], Any] = lambda: None,
+    ) -> tuple["Consensus", Distribution]:
+        """The consensus, and the distribution of each label under a prior that was fitted to the other folds.
+
+        The views must not have seen these labels, or the scales collapse. They are judged by the labels alone, at
+        κ_div = 1: views that learned from the same labels share errors, so their agreement is no accuracy.
+        """
+        n_views = held_out.views.shape[-1]
+        blank = cls(FittedPrior(prior, n_views, {}), Cues.of(held_out, y) if isinstance(prior, SharedErrors) else None)
+        sites = latent_sites(prior, blank.inputs(held_out), n_views)
+
+        def fitted_to(rows: np.ndarray) -> Consensus:
+            advance()
+            return replace(blank, fitted=most_probable(blank.model(held_out.take(rows), y[rows]), sites))
+
+        parts = torch.empty(len(_Parts._fields), len(y), dtype=torch.float64, device="cpu")
+        for held in (fold == index for index in np.unique(fold)):
+            parts[:, np.flatnonzero(held).tolist()] = torch.stack(fitted_to(~held)._parts(held_out.take(held)))
+        whole = fitted_to(np.full(len(y), True))
+        whole = replace(whole, spread=whole._likeliest_spread(_Parts(*parts), torch.from_numpy(y)))
+        return whole, whole._label(_Parts(*parts), whole.spread)
+
+    def __call__(self, readings: Readings) -> Distribution:
+        """That of a new label."""
+        return self._label(self._parts(readings), self.spread)
+
+    def inputs(self, readings: Readings) -> Tensor:
+        """What the prior gets as `x`."""
+        return torch.from_numpy(readings.x if self.cues is None else self.cues(readings))
+
+    def model(self, readings: Readings, y: np.ndarray) -> PriorModel:
+        views = torch.from_numpy(readings.views.mean(0))
+        return PriorModel(self.fitted.prior, views, torch.from_numpy(y), self.inputs(readings))
+
+    def scales(self, readings: Readings) -> tuple[Tensor, Tensor]:
+        """σ_m, (rows, M), and σ_y, (rows,), before the factor `spread`."""
+        scales, y_scale = self.fitted.scales(self.inputs(readings))
+        return scales.double(), y_scale.double()
+
+    def _parts(self, readings: Readings) -> _Parts:
+        scales, y_scale = self.scales(readings)
+        f_c = posterior(torch.from_numpy(readings.views), scales, view_potential=self.fitted.prior.view_potential)
+        draws = f_c.loc  # (draws, rows)
+        return _Parts(draws.mean(0), draws.var(0, correction=int(len(draws) > 1)), f_c.variance.mean(0), y_scale)
+
+    def _label(self, parts: _Parts, spread: float) -> Distribution:
+        f_c = Normal(parts.loc, (parts.draw_variance + spread**2 * parts.variance).sqrt())
+        return read_label(f_c, spread * parts.y_scale, self.fitted.prior.label_potential)
+
+    def _likeliest_spread(self, parts: _Parts, y: Tensor) -> float:
+        def loss(log_spread: float) -> float:
+            return -self._label(parts, math.exp(log_spread)).log_prob(y).mean().item()
+
+        likeliest = math.exp(minimize_scalar(loss, bounds=(-7, 7), method="bounded").x)
+        # One surprise in an easy row must not inflate every row.
+        inflation = ((self._label(parts, likeliest).variance.mean() / (y - parts.loc).square().mean()).sqrt()).item()
+        # A scale known from only n residuals makes the label Student-t, with n / (n − 2) times the variance.
+        unsure = math.sqrt(len(y) / max(len(y) - 2, 1))
+        cap = max(_MAX_INFLATION, unsure) / inflation if math.isfinite(inflation) else math.inf
+        return likeliest * min(unsure, cap)

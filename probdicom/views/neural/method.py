@@ -1,0 +1,105 @@
+"""The paper's methods: the best networks of a grid of κ, and their readings of the validation rows."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+from torch import Tensor, nn
+
+from probdicom.consensus.potentials import is_gaussian
+from probdicom.consensus.priors import Prior
+from probdicom.encoding.scaling import Scaling
+from probdicom.training.prior_fit import latent_sites
+from probdicom.training.scope import seeded
+from probdicom.views.neural.bayesian import BayesianNetwork
+from probdicom.views.neural.preparation import prepare
+from probdicom.views.neural.search import Search, search_table
+from probdicom.views.readings import Readings, Trained
+
+_DRAWS, _FOLDS = 64, 5
+
+
+@dataclass(frozen=True)
+class NeuralViews:
+    """They live on the CPU, so that a pickle opens wherever it was trained."""
+
+    networks: nn.Module
+    scaling: Scaling
+    seed: int
+
+    @property
+    def units(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.scaling.y_loc, self.scaling.y_scale
+
+    def encode(self, table: pd.DataFrame) -> np.ndarray:
+        return self.scaling.inputs(_finite(table)).numpy()
+
+    def __call__(self, table: pd.DataFrame) -> Readings:
+        return read(self.networks, self.scaling.inputs(_finite(table)), self.seed)
+
+
+@dataclass(frozen=True)
+class PaperMethod:
+    reports_gain: ClassVar[bool] = False
+    search: Search
+    kappa_div: ArrayLike
+    kappa_csc: ArrayLike
+    validation_fraction: float
+
+    @property
+    def prior(self) -> Prior:
+        return self.search.prior
+
+    def __call__(
+        self,
+        table: pd.DataFrame,
+        targets: np.ndarray,
+        groups: np.ndarray,
+        random: np.random.RandomState,
+        device: torch.device,
+    ) -> Trained:
+        n_views = self.search.architecture.n_views
+        rows, validation, scaling, seed, held_out = prepare(
+            _finite(table),
+            targets,
+            self.validation_fraction,
+            random,
+            device,
+            groups=groups,
+            robust=not is_gaussian(self.prior.label_potential),
+            keep_unlabelled=n_views > 1,
+        )
+        latent_sites(self.prior, validation.x.cpu(), n_views)  # a broken prior fails now, not after training
+        grid = self.search.grid(self.kappa_div, self.kappa_csc, rows)
+        networks, outcome = self.search.best_views(grid, rows, validation, seed)
+        views, held_out = NeuralViews(networks.cpu().eval(), scaling, seed), np.sort(held_out)
+
+        kappa_div, kappa_csc = grid[outcome.score.argmin()].tolist()
+        runs = search_table({"kappa_div": grid[:, 0], "kappa_csc": grid[:, 1]}, outcome)
+        group = groups[np.flatnonzero(~np.isnan(targets[:, 0])).searchsorted(held_out)]
+        return Trained(
+            views,
+            [f"network {number + 1}" for number in range(n_views)],
+            views(table.iloc[held_out]),
+            held_out,
+            pd.factorize(group)[0] % _FOLDS,
+            {"kappa_div_": kappa_div, "kappa_csc_": kappa_csc, "search_": runs},
+        )
+
+
+@torch.no_grad()
+def read(networks: nn.Module, x: Tensor, seed: int) -> Readings:
+    """What one run's networks say of the standardised rows `x`."""
+    with seeded(seed):  # the same draws for every row, whichever rows come with it
+        views = torch.cat([networks(x) for _ in range(_DRAWS if isinstance(networks, BayesianNetwork) else 1)])
+    if not views.isfinite().all():
+        raise ValueError("The views gave a value that is not finite for these inputs.")
+    return Readings(views.double().numpy(), np.empty((*views.shape[1:3], 0)), x.numpy())
+
+
+def _finite(table: pd.DataFrame) -> np.ndarray:
+    return check_array(table, dtype=[np.float64, np.float32], input_name="X")

@@ -1,0 +1,62 @@
+"""What every method hands to the consensus model. Nothing after this depends on which method it was."""
+
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+
+from probdicom.consensus import Prior
+
+
+class Readings(NamedTuple):
+    """What the views say of some rows, in standardised units."""
+
+    views: np.ndarray  # (draws, rows, [targets,] M); one draw, unless the views are Bayesian
+    doubts: np.ndarray  # (rows, [targets,] K): the deviations that K of the views claim for themselves
+    x: np.ndarray  # (rows, inputs), as a prior reads them
+
+    def take(self, rows: np.ndarray) -> "Readings":
+        return Readings(self.views[:, rows], self.doubts[rows], self.x[rows])
+
+    def of_target(self, target: int) -> "Readings":
+        return Readings(self.views[:, :, target], self.doubts[:, target], self.x)
+
+
+class FittedViews(Protocol):
+    @property
+    def units(self) -> tuple[np.ndarray, np.ndarray]:
+        """A reading r of a target stands for `loc + scale * r`. Shapes: (targets,), twice."""
+
+    def encode(self, table: pd.DataFrame) -> np.ndarray: ...
+
+    def __call__(self, table: pd.DataFrame) -> Readings: ...
+
+
+class Trained(NamedTuple):
+    """Views, and their readings of labelled rows that they had not seen."""
+
+    views: FittedViews
+    names: list[str]
+    held_out: Readings
+    rows: np.ndarray  # the positions of those rows in the table
+    fold: np.ndarray  # rows of one fold were held out together
+    attributes: dict[str, Any]  # whatever else the estimator should show, by name
+
+
+class Method(Protocol):
+    reports_gain: ClassVar[bool]  # whether a second fit, without the unlabelled rows, is cheap enough to offer
+
+    @property
+    def prior(self) -> Prior:
+        """The user's, or the method's own."""
+
+    def __call__(
+        self,
+        table: pd.DataFrame,
+        targets: np.ndarray,
+        groups: np.ndarray,
+        random: np.random.RandomState,
+        device: torch.device,
+    ) -> Trained:
+        """`targets` is (rows, targets), with NaN in the unlabelled rows. `groups` numbers the labelled rows' groups."""
