@@ -22,6 +22,14 @@ from probdicom.views.readings import Readings
 _MAX_INFLATION = 1.3
 
 
+class Label(NamedTuple):
+    """A label's distribution before calibration. Where that has no mean, as a Cauchy has none, `mean` is its centre."""
+
+    mean: Tensor
+    stddev: Tensor
+    distribution: Distribution
+
+
 class _Parts(NamedTuple):
     """Of a label's distribution, each (rows,)."""
 
@@ -47,7 +55,7 @@ class Consensus:
         y: np.ndarray,
         fold: np.ndarray,
         advance: Callable[[], Any] = lambda: None,
-    ) -> tuple["Consensus", Distribution]:
+    ) -> tuple["Consensus", Label]:
         """The consensus, and the distribution of each label under a prior that was fitted to the other folds.
 
         The views must not have seen these labels, or the scales collapse. They are judged by the labels alone, at
@@ -68,7 +76,7 @@ class Consensus:
         whole = replace(whole, spread=whole._likeliest_spread(_Parts(*parts), torch.from_numpy(y)))
         return whole, whole._label(_Parts(*parts), whole.spread)
 
-    def __call__(self, readings: Readings) -> Distribution:
+    def __call__(self, readings: Readings) -> Label:
         """That of a new label."""
         return self._label(self._parts(readings), self.spread)
 
@@ -91,17 +99,18 @@ class Consensus:
         draws = f_c.loc  # (draws, rows)
         return _Parts(draws.mean(0), draws.var(0, correction=int(len(draws) > 1)), f_c.variance.mean(0), y_scale)
 
-    def _label(self, parts: _Parts, spread: float) -> Distribution:
+    def _label(self, parts: _Parts, spread: float) -> Label:
         f_c = Normal(parts.loc, (parts.draw_variance + spread**2 * parts.variance).sqrt())
-        return read_label(f_c, spread * parts.y_scale, self.fitted.prior.label_potential)
+        label = read_label(f_c, spread * parts.y_scale, self.fitted.prior.label_potential)
+        return Label(torch.where(label.mean.isnan(), parts.loc, label.mean), label.stddev, label)
 
     def _likeliest_spread(self, parts: _Parts, y: Tensor) -> float:
         def loss(log_spread: float) -> float:
-            return -self._label(parts, math.exp(log_spread)).log_prob(y).mean().item()
+            return -self._label(parts, math.exp(log_spread)).distribution.log_prob(y).mean().item()
 
         likeliest = math.exp(minimize_scalar(loss, bounds=(-7, 7), method="bounded").x)
         # One surprise in an easy row must not inflate every row.
-        inflation = ((self._label(parts, likeliest).variance.mean() / (y - parts.loc).square().mean()).sqrt()).item()
+        inflation = ((self._label(parts, likeliest).stddev.square().mean() / (y - parts.loc).square().mean()).sqrt()).item()
         # A scale known from only n residuals makes the label Student-t, with n / (n − 2) times the variance.
         unsure = math.sqrt(len(y) / max(len(y) - 2, 1))
         cap = max(_MAX_INFLATION, unsure) / inflation if math.isfinite(inflation) else math.inf

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
-from torch.distributions import Distribution
 from tqdm.auto import tqdm
 
 from probdicom.consensus import Prior
 from probdicom.estimator.held_out import Residuals
-from probdicom.estimator.joining import Consensus
+from probdicom.estimator.joining import Consensus, Label
 from probdicom.views.readings import FittedViews, Readings, Trained
 
 _CHUNK_ROWS, _CHUNK_CELLS = 4096, 2**21
@@ -73,7 +72,7 @@ class Model:
         return np.stack(scales, 1) * self.views.units[1][:, None]
 
 
-def _in_units(labels: list[Distribution], views: FittedViews) -> np.ndarray:
+def _in_units(labels: list[Label], views: FittedViews) -> np.ndarray:
     loc, scale = views.units
     mean, std = np.transpose([(label.mean.numpy(), label.stddev.numpy()) for label in labels], (1, 2, 0))
     return np.stack([loc + scale * mean, scale * std])

@@ -101,7 +101,7 @@ class PriorModel:
     seed: int = 0
 
     def log_joint(self, values: Values) -> Tensor:
-        """Of the sites' `values` and the data. Where `f_c` has to be sampled it is the ELBO, always of the same draw."""
+        """Of the sites' `values` and the data. Where `f_c` is sampled it is the ELBO, always of the same draw."""
         with poutine.trace() as tracer, poutine.condition(data=values):
             scales, y_scale = self.prior.scales(self.x, self.views.shape[1])
         scales, y_scale = like(self.views, scales).expand_as(self.views), like(self.views, y_scale).expand_as(self.y)

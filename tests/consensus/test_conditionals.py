@@ -72,3 +72,8 @@ def test_bad_arguments_are_named(function):
         function(torch.zeros(3), torch.tensor([1.0, -1.0, 1.0]))
     with pytest.raises(TypeError, match="floating-point"):
         function(torch.tensor([1, 2]), 0.5)
+
+
+def test_a_view_of_infinite_scale_is_not_counted():
+    views, scales = torch.randn(4, 3), torch.tensor([0.3, 1.2, torch.inf])
+    torch.testing.assert_close(log_marginal(views, scales), log_marginal(views[:, :2], scales[:2]))

@@ -3,10 +3,12 @@ from datetime import time
 import dateutil.tz
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from probdicom import DiCoMRegressor
-from probdicom.encoding.encoder import Encoder
+from probdicom.cli.tables.kinds import kind_of
+from probdicom.encoding.encoder import Encoder, _kind
 
 
 def test_every_kind_of_column_is_read_and_matched_by_name(frame):
@@ -91,3 +93,21 @@ def test_numbers_as_names_are_matched_and_a_useless_column_is_named(table):
     with pytest.warns(UserWarning, match="'id' is left out"):
         model = DiCoMRegressor(effort=0.02, verbose=False).fit(X, y)
     np.testing.assert_array_equal(model.predict(X.iloc[:, ::-1]), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("store_id", [3, 17, 8, 3] * 15, "category"),
+        ("stores", [3, 17, 8, 3] * 15, "number"),
+        ("lipid", [3, 17, 8, 3] * 15, "number"),
+        ("rooms", ["1", "2", "3"] * 20, "number"),
+        ("lead", [f"{n}.5" for n in range(40)] + ["low"] * 20, "number"),
+        ("day", ["2024-01-01", "2024-02-15"] * 30, "date"),
+        ("lot", [f"B{n}" for n in range(60)], "category"),
+        ("note", [f"lot {n} of many" for n in range(60)], "text"),
+    ],
+)
+def test_python_and_the_command_judge_a_column_alike(name, cells, kind):
+    assert _kind(pd.Series(cells, name=name)) == kind
+    assert kind_of(name, pa.chunked_array([list(map(str, cells))])) == kind

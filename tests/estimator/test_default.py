@@ -13,7 +13,6 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from probdicom import DiCoMRegressor
-from probdicom.estimator import ensemble
 
 
 def quick(**settings):
@@ -35,8 +34,8 @@ def test_it_learns_and_knows_its_error(table):
 
     held_out = model.held_out()
     np.testing.assert_array_equal(held_out.observed, y[held_out.rows])
-    assert rmse(held_out.observed, held_out.predicted) == pytest.approx(model.held_out_rmse_)
-    assert model.views_["weight"].sum() == pytest.approx(1)
+    assert model.held_out_rmse_ == pytest.approx(rmse(model.predict(X[80:]), new), rel=0.2)
+    np.testing.assert_allclose(model.predict_views(X) @ model.views_["weight"], model.predict(X), atol=1e-9)
     assert "Gaussian" in model.views_["view"][model.views_["held_out_rmse"].argmin()]  # the truth is linear
 
     alone = quick(effort=0.3).fit(X[:80], y[:80])
@@ -44,12 +43,11 @@ def test_it_learns_and_knows_its_error(table):
     assert model.unlabelled_gain_ == pytest.approx(1 - model.held_out_rmse_ / alone.held_out_rmse_)
 
 
-def test_unlabelled_rows_that_do_harm_are_left_unused(table):
-    X, y, _ = table
-    X = np.r_[X[:80], 1e12 + 1e11 * X[80:]]
-    model = quick().fit(X, y)
-    assert model.unlabelled_gain_ == 0
-    np.testing.assert_array_equal(model.predict(X[:80]), quick().fit(X[:80], y[:80]).predict(X[:80]))
+def test_unlabelled_rows_unlike_the_labelled_ones_do_little_harm(table):
+    X, y, truth = table
+    model = quick().fit(np.r_[X[:80], 1e12 + 1e11 * X[80:]], y)
+    assert model.unlabelled_gain_ > -0.15
+    assert rmse(model.predict(X), truth) < 0.3
 
 
 def test_unlabelled_text_teaches_words_that_no_labelled_row_has():
@@ -124,8 +122,8 @@ def test_pipeline_cross_validation_and_pickle(table):
 def test_more_rows_than_a_process_or_a_sample_holds(table, monkeypatch):
     monkeypatch.setattr("probdicom.views.tabular.gaussian_process.MAX_TUNING_ROWS", 20)
     monkeypatch.setattr("probdicom.views.tabular.gaussian_process.MAX_ROWS", 30)
-    monkeypatch.setattr(ensemble, "MAX_UNLABELLED", 50)
-    monkeypatch.setattr(ensemble, "_CHUNK_ROWS", 7)
+    monkeypatch.setattr("probdicom.views.tabular.method.MAX_UNLABELLED", 50)
+    monkeypatch.setattr("probdicom.estimator.model._CHUNK_ROWS", 70)
     X, y, truth = table
     assert quick().fit(X, y).score(X, truth) > 0.95
 

@@ -54,7 +54,7 @@ def test_consistency_pulls_the_views_together_on_unlabelled_rows(table):
 
     def disagreement(kappa_csc):
         model = small(kappa_div=1, kappa_csc=kappa_csc, max_epochs=20).fit(X, y)
-        return model._model.predictor.views(model._model.scaling.inputs(X[80:])).std(-1).mean()
+        return model.predict_views(X[80:]).std(-1).mean()
 
     assert disagreement(1) < 0.6 * disagreement(0)
 
@@ -115,8 +115,7 @@ def test_a_diverged_setting_of_users_views_costs_no_other(table):
 
 
 @pytest.mark.parametrize("prior", [Asymmetric(), Heteroscedastic(), HeavyTailed()], ids=lambda p: type(p).__name__)
-def test_priors_work_with_bayesian_views_and_vector_labels(table, prior, monkeypatch):
-    monkeypatch.setattr("probdicom.training.prior_fit._EPOCHS", 1)
+def test_priors_work_with_bayesian_views_and_vector_labels(table, prior):
     X, y, truth = table
     model = small("bayes-b-3", prior=prior, max_epochs=20).fit(X, np.c_[y, -y])
     mean, std = pickle.loads(pickle.dumps(model)).predict(X, return_std=True)

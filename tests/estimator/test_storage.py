@@ -12,6 +12,7 @@ from torch import nn
 
 import probdicom
 from probdicom import DiCoMRegressor
+from probdicom.cli.main import main
 from probdicom.consensus import Asymmetric, HeavyTailed, Heteroscedastic
 
 KEPT = Path(__file__).with_name("saved")
@@ -25,7 +26,7 @@ def saved(table, tmp_path):
 
 
 def test_a_loaded_model_predicts_the_same_in_a_fresh_process(frame, table, tmp_path, monkeypatch):
-    monkeypatch.setattr("probdicom.training.prior_fit._EPOCHS", 1)
+    monkeypatch.setattr("probdicom.training.unconstrained._MAX_STEPS", 3)
     cases = [(DiCoMRegressor(effort=0.05, verbose=False), *frame[:2])] + [
         (DiCoMRegressor(method, prior=prior, **PAPER), *table[:2])
         for method, prior in [
@@ -59,9 +60,36 @@ def test_models_of_version_1_still_open(name):
     X = pd.DataFrame(model.notes_["rows"])
     np.testing.assert_allclose(model.predict_interval(X, 0.5), model.notes_["intervals"], rtol=1e-4, atol=1e-4)
     if name == "auto":  # a view of little weight could change unseen
-        features = model._model.features(X)
-        readings = [view(features).loc for view in model._model.committees[0].views]
-        np.testing.assert_allclose(readings, model.notes_["readings"], atol=1e-6)
+        loc, scale = model._model.views.units
+        np.testing.assert_allclose((model.predict_views(X)[:, 0] - loc[0]).T / scale[0], model.notes_["readings"], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["two-targets", "heavy-tailed", "heteroscedastic"])
+def test_several_targets_and_fitted_priors_of_version_1_answer_as_they_did_and_save_again(name, tmp_path):
+    probdicom.load(KEPT / f"{name}.v1.model").save(tmp_path / "again")
+    model = probdicom.load(tmp_path / "again")
+    then, X = model.notes_, np.array(model.notes_["rows"])
+    now = {
+        "intervals": model.predict_interval(X, 0.5),
+        "std": model.predict(X, return_std=True)[1],
+        "held_out_lower": model.held_out(0.5).lower,
+        "noise_scales": model.noise_scales(X)[0],
+        "gain": getattr(model, "unlabelled_gain_", None),
+    }
+    for key in then.keys() - {"rows"}:
+        np.testing.assert_allclose(now[key], then[key], rtol=1e-9 if name == "two-targets" else 1e-4, err_msg=key)
+    with pytest.raises(ValueError, match="format 1"):
+        model.to_arviz()
+
+
+def test_the_commands_model_of_version_1_predicts_what_it_did(tmp_path):
+    then = pd.read_csv(KEPT / "command.v1.csv")
+    then[["dose", "store_id", "y"]].to_csv(tmp_path / "in.csv", index=False)
+    assert (
+        main(["predict", str(KEPT / "command.v1.model"), str(tmp_path / "in.csv"), "--out", str(tmp_path / "out.csv")])
+        == 0
+    )
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv")[then.columns], then)
 
 
 def rewrite(path, change):

@@ -1,19 +1,19 @@
 import pytest
 import torch
 
-from probdicom.consensus.tempering import TemperedConsensus
+from probdicom.consensus import Prior
 from probdicom.training.batches import Batch
 from probdicom.training.compiled import CompiledGradients
 from probdicom.training.trainer import backpropagate
-from probdicom.views.neural.methods import parse_method
-from probdicom.views.neural.search import Search, kappa_grid
+from probdicom.views.neural.architectures import parse_architecture
+from probdicom.views.neural.search import Search
 
 
 def trained(gradients, inputs, kappas, device="cpu"):
     x = torch.randn(80, inputs, generator=torch.Generator().manual_seed(0)).to(device)
     rows, validation = Batch(x[:13], x[:13, :1], x[30:]), Batch(x[13:30], x[13:30, :1], x[:0])
-    search = Search(parse_method("dicom-n-2"), TemperedConsensus(), 0.05, 9, 12, 2, seed=0, gradients=gradients)
-    views, outcome = search.train(kappa_grid(kappas, kappas, 2, 1), rows, validation)
+    search = Search(parse_architecture("dicom-n-2"), Prior(), 0.05, 9, 12, 2, gradients=gradients)
+    views, outcome = search.train(search.grid(kappas, kappas, rows), rows, validation, seed=0)
     return views.state_dict(), outcome
 
 

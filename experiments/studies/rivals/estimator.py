@@ -1,30 +1,19 @@
 """The default estimator in `rivals.py`, with the ablations that one fit yields."""
 
-import time
 from typing import Any
 
 import numpy as np
 
 from probdicom import DiCoMRegressor
+from probdicom.consensus.priors import SharedErrors
 from probdicom.datasets import Split
-from probdicom.estimator.ensemble import Ensemble
-from probdicom.estimator.held_out import root_mean_square
-from probdicom.estimator.weighting import effective_scales, join
-from probdicom.views.tabular.catalogue import BUILT_IN
+from probdicom.estimator.joining import Consensus
 from studies.rivals.tools import conformal_bound
-from studies.scoring import LEVEL, rmse, scores
+from studies.scoring import fit_and_score, rmse
 
 ESTIMATOR = "probdicom"
 SHIFTED = "shifted"
 LABELLED_ONLY = "without unlabelled rows"
-
-
-class _Recording(DiCoMRegressor):
-    """Keeps the ensemble of the labelled rows alone, which is what a fit without the other rows would give."""
-
-    def _describe(self, chosen: Ensemble, alone: Ensemble) -> None:
-        super()._describe(chosen, alone)
-        self.alone = alone
 
 
 def run_estimator(method: str, data: Split, seed: int, device: str, effort: float) -> dict[str, Any]:
@@ -33,14 +22,10 @@ def run_estimator(method: str, data: Split, seed: int, device: str, effort: floa
     if method == SHIFTED:
         X = np.r_[X[labelled], shifted(X[~labelled], seed)]
         y = y[: len(X)]
-    start = time.perf_counter()
-    model = _Recording(effort=effort, random_state=seed, device=device, verbose=False).fit(X, y)
-    seconds = time.perf_counter() - start
-    mean, std = model.predict(data.X_test, return_std=True)
-    result = scores(data.y_test, mean, std, model.predict_interval(data.X_test, LEVEL))
+    model = DiCoMRegressor(effort=effort, random_state=seed, device=device, verbose=False)
+    result = fit_and_score(model, data._replace(X_train=X, y_train=y))
     held_out = model.held_out(None)
     return result | {
-        "seconds": seconds,
         "held_out_rmse": model.held_out_rmse_,
         "constant_width": 2 * conformal_bound(held_out.observed - held_out.predicted),
         "ablations": ablations(model, data),
@@ -57,23 +42,17 @@ def shifted(X: np.ndarray, seed: int) -> np.ndarray:
 
 
 def ablations(model: Any, data: Split) -> dict[str, float]:
-    """Test RMSE without the unlabelled rows, under simpler weights, without each view and with each alone."""
-    (committee,), table = model._model.committees, model._rows(data.X_test)
-    views, alone = _readings(model._model, table), _readings(model.alone, table)
-    errors = committee.held_out_views - model.held_out(None).observed[:, None]
-    means = {
-        LABELLED_ONLY: join(alone, model.alone.committees[0].scales),
-        "equal weights": views.mean(1),
-        "weights that ignore correlation": join(views, root_mean_square(errors)),
-    }
-    for index, name in enumerate(BUILT_IN):
-        others = np.arange(len(BUILT_IN)) != index
-        means[f"without {name}"] = join(views[:, others], effective_scales(errors[:, others] / committee.scale))
-        means[f"only {name}"] = views[:, index]
-        means[f"only {name}, {LABELLED_ONLY}"] = alone[:, index]
+    """Test RMSE without the unlabelled rows, under equal weights, without each view and with each alone."""
+    views, fit = model.predict_views(data.X_test), model._model
+    (loc,), (scale,) = fit.views.units
+    y, test = (fit.residuals.observed[:, 0] - loc) / scale, fit.views(model._rows(data.X_test))
+    means = {"equal weights": views.mean(1)}
+    if model._without_blanks:
+        means[LABELLED_ONLY] = model._without_blanks()(model._rows(data.X_test))[0, :, 0]
+    for index, name in enumerate(model.views_["view"]):
+        known, new = (
+            part._replace(views=np.delete(part.views, index, -1)).of_target(0) for part in (fit.held_out, test)
+        )
+        label, _ = Consensus.fit(SharedErrors(), known, y, fit.residuals.fold % 2)
+        means[f"without {name}"], means[f"only {name}"] = loc + scale * label(new).mean.numpy(), views[:, index]
     return {name: rmse(data.y_test, mean) for name, mean in means.items()}
-
-
-def _readings(ensemble: Ensemble, table: Any) -> np.ndarray:
-    (committee,), features = ensemble.committees, ensemble.features(table)
-    return committee.loc + committee.scale * np.column_stack([view(features).loc for view in committee.views])

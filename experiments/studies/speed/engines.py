@@ -10,14 +10,14 @@ from pyro.infer import SVI, Trace_ELBO
 from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
-from probdicom.consensus import collapsed
+from probdicom.consensus import Prior, collapsed
 from probdicom.consensus.priors import PAPER_SCALE
 from probdicom.consensus.programs import label_given_views
-from probdicom.consensus.tempering import Temper, TemperedConsensus
+from probdicom.consensus.tempering import Temper
 from probdicom.training.batches import Batch, Batches
 from probdicom.training.compiled import CompiledGradients
 from probdicom.training.trainer import Gradients, backpropagate
-from probdicom.views.neural.methods import parse_method
+from probdicom.views.neural.architectures import parse_architecture
 from probdicom.views.neural.networks import BODY_WIDTHS, HEAD_WIDTH, NETWORK_NOISE
 from probdicom.views.neural.search import MAX_GRAD_NORM, MOMENTUM, WEIGHT_DECAY, Search
 
@@ -39,17 +39,9 @@ class PlainViews(nn.Module):
 
 def batched(n_views: int = N_VIEWS, gradients: Gradients = backpropagate) -> Engine:
     def engine(grid: Tensor, batches: Batches, validation: Batch, epochs: int) -> float:
-        search = Search(
-            method=parse_method(f"dicom-n-{n_views}"),
-            consensus=TemperedConsensus(),
-            learning_rate=SGD_SETTINGS["lr"],
-            batch_size=batches.size,
-            max_epochs=epochs,
-            patience=epochs,
-            seed=0,
-            gradients=gradients,
-        )
-        return float(search.best_views(grid, batches.rows, validation)[1].score.min())
+        architecture = parse_architecture(f"dicom-n-{n_views}")
+        search = Search(architecture, Prior(), SGD_SETTINGS["lr"], batches.size, epochs, epochs, gradients=gradients)
+        return float(search.train(grid, batches.rows, validation, seed=0)[1].score.min())
 
     return engine
 

@@ -17,7 +17,7 @@ from probdicom.training.prior_fit import latent_sites
 from probdicom.training.scope import seeded
 from probdicom.views.neural.bayesian import BayesianNetwork
 from probdicom.views.neural.preparation import prepare
-from probdicom.views.neural.search import Search, search_table
+from probdicom.views.neural.search import Search
 from probdicom.views.readings import Readings, Trained
 
 _DRAWS, _FOLDS = 64, 5
@@ -74,12 +74,9 @@ class PaperMethod:
             keep_unlabelled=n_views > 1,
         )
         latent_sites(self.prior, validation.x.cpu(), n_views)  # a broken prior fails now, not after training
-        grid = self.search.grid(self.kappa_div, self.kappa_csc, rows)
-        networks, outcome = self.search.best_views(grid, rows, validation, seed)
-        views, held_out = NeuralViews(networks.cpu().eval(), scaling, seed), np.sort(held_out)
-
-        kappa_div, kappa_csc = grid[outcome.score.argmin()].tolist()
-        runs = search_table({"kappa_div": grid[:, 0], "kappa_csc": grid[:, 1]}, outcome)
+        networks, runs = self.search.fit(self.kappa_div, self.kappa_csc, rows, validation, seed)
+        views, held_out = NeuralViews(networks, scaling, seed), np.sort(held_out)
+        best = {f"{name}_": runs[name][runs["validation_loss"].argmin()].item() for name in ("kappa_div", "kappa_csc")}
         group = groups[np.flatnonzero(~np.isnan(targets[:, 0])).searchsorted(held_out)]
         return Trained(
             views,
@@ -87,7 +84,7 @@ class PaperMethod:
             views(table.iloc[held_out]),
             held_out,
             pd.factorize(group)[0] % _FOLDS,
-            {"kappa_div_": kappa_div, "kappa_csc_": kappa_csc, "search_": runs},
+            best | {"search_": runs},
         )
 
 

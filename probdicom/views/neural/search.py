@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -36,6 +37,25 @@ def search_table(settings: dict[str, Tensor], outcome: Outcome) -> dict[str, np.
     return {name: column.numpy() for name, column in (settings | results).items()}
 
 
+class Chosen(NamedTuple):
+    """The networks of the run that validation prefers, on the CPU, and the `search_table` of all runs."""
+
+    networks: nn.Module
+    runs: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, networks: nn.Module, outcome: Outcome, grid: Tensor) -> "Chosen":
+        return cls(networks.cpu().eval(), search_table({"kappa_div": grid[:, 0], "kappa_csc": grid[:, 1]}, outcome))
+
+    @classmethod
+    def among(cls, networks: nn.Module, outcome: Outcome, grid: Tensor) -> "Chosen":
+        """From `networks` that hold every run."""
+        if outcome.score.isinf().all():
+            raise DivergenceError(outcome)
+        keep_runs(networks, outcome.score.argmin()[None])
+        return cls.of(networks, outcome, grid)
+
+
 @dataclass(frozen=True)
 class Search:
     """Everything that is the same for all runs of a grid."""
@@ -46,7 +66,7 @@ class Search:
     batch_size: int
     max_epochs: int
     patience: int
-    kl_weight: float = 1.0
+    kl_weight: float = KL_WEIGHT
     parameter_diversity: float = 0.0
     feature_diversity: float = 0.0
     verbose: bool = False
@@ -66,12 +86,13 @@ class Search:
             axes.append(values if acts else values.new_zeros(1))
         return torch.cartesian_prod(*axes)
 
-    def best_views(self, grid: Tensor, rows: Batch, validation: Batch, seed: int) -> tuple[nn.Module, Outcome]:
-        """Train a run per row (κ_div, κ_csc) of `grid`; return the best one's views and every outcome."""
+    def fit(self, kappa_div: ArrayLike, kappa_csc: ArrayLike, rows: Batch, validation: Batch, seed: int) -> Chosen:
+        """The paper's method: train a run for each pair of κ, and choose one."""
+        if self.architecture.n_views == 1:
+            rows = rows._replace(unlabelled=rows.unlabelled[:0])
+        grid = self.grid(kappa_div, kappa_csc, rows)
         if self.architecture.modules is None:
-            views, outcome = self.train(grid, rows, validation, seed)
-            keep_runs(views, outcome.score.argmin()[None])
-            return views, outcome
+            return Chosen.among(*self.train(grid, rows, validation, seed), grid)
 
         # Users' modules have no run axis, so they take the settings in turn.
         best = None
@@ -88,7 +109,7 @@ class Search:
                     best = views
             outcomes.append(outcome)
         assert best is not None
-        return best, Outcome(*map(torch.cat, zip(*outcomes, strict=True)))
+        return Chosen.of(best, Outcome(*map(torch.cat, zip(*outcomes, strict=True))), grid)
 
     def train(
         self, grid: Tensor, rows: Batch, validation: Batch, seed: int, label: str = "training"

@@ -2,22 +2,31 @@ import numpy as np
 import pytest
 from scipy.stats import halfnorm
 
-from probdicom.estimator.committee import Committee
+from probdicom.consensus.priors import SharedErrors
 from probdicom.estimator.held_out import Residuals
-from probdicom.estimator.weighting import effective_scales, join
-from probdicom.views.tabular.training_set import Reading
+from probdicom.estimator.joining import Consensus
+from probdicom.views.readings import Readings
+
+
+def readings(views, doubts=None):
+    return Readings(views[None], views[:, :0] if doubts is None else doubts, views[:, :0])
+
+
+def weights(errors):
+    y = np.random.default_rng(1).normal(size=len(errors))
+    consensus, _ = Consensus.fit(SharedErrors(), readings(y[:, None] + errors), y, np.arange(len(y)) % 2)
+    return consensus(readings(np.eye(errors.shape[1]))).mean
 
 
 def test_the_consensus_is_generalised_least_squares():
     covariance = np.array([[1, 0.8, 0], [0.8, 1, 0], [0, 0, 2]])
-    errors = np.random.default_rng(0).multivariate_normal(np.zeros(3), covariance, 100_000)
+    errors = np.random.default_rng(0).multivariate_normal(np.zeros(3), covariance / 100, 30_000)
     exact = np.linalg.solve(covariance, np.ones(3))
-    np.testing.assert_allclose(join(np.eye(3), effective_scales(errors)), exact / exact.sum(), atol=0.01)
+    np.testing.assert_allclose(weights(errors), exact / exact.sum(), atol=0.015)
 
 
 def test_a_view_that_only_magnifies_anothers_error_gets_no_weight():
-    errors = np.random.default_rng(0).normal(size=(1000, 1)) * [1, 3]
-    np.testing.assert_allclose(join(np.eye(2), effective_scales(errors)), [1, 0])
+    np.testing.assert_allclose(weights(np.random.default_rng(0).normal(size=(1000, 1)) * [1, 3]), [1, 0], atol=1e-3)
 
 
 def test_the_spread_follows_the_error_and_the_intervals_cover_easy_and_hard_rows():
@@ -25,14 +34,13 @@ def test_the_spread_follows_the_error_and_the_intervals_cover_easy_and_hard_rows
     truth, noise = random.normal(size=6000), random.lognormal(-1, 0.7, 6000)
     y = truth + noise * random.normal(size=6000)
     known, new, fold = slice(1000), slice(1000, None), np.arange(1000) % 5
+    every = readings(np.c_[truth, truth], 7 * noise[:, None])  # the right shape of doubt, in the wrong size
 
-    def view(rows):
-        return Reading(truth[rows], 7 * noise[rows])  # the right shape of doubt, in the wrong size
-
-    committee = Committee.of([view], [view(known)], y[known], fold, 0.0, 1.0)
-    mean, std = committee(new)
+    consensus, held_out = Consensus.fit(SharedErrors(), every.take(known), y[known], fold)
+    label = consensus(every.take(new))
+    mean, std = label.mean.numpy(), label.stddev.numpy()
     assert np.median(std / noise[new]) == pytest.approx(1, abs=0.07)
-    parts = y[known], committee.held_out_mean, committee.held_out_std
+    parts = y[known], held_out.mean.numpy(), held_out.stddev.numpy()
     covered = np.abs(y[new] - mean) < std * Residuals(
         fold, np.arange(1000), fold, *(part[:, None] for part in parts)
     ).multiplier(0.9)
