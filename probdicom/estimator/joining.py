@@ -110,7 +110,9 @@ class Consensus:
 
         likeliest = math.exp(minimize_scalar(loss, bounds=(-7, 7), method="bounded").x)
         # One surprise in an easy row must not inflate every row.
-        inflation = ((self._label(parts, likeliest).stddev.square().mean() / (y - parts.loc).square().mean()).sqrt()).item()
+        inflation = (
+            (self._label(parts, likeliest).stddev.square().mean() / (y - parts.loc).square().mean()).sqrt()
+        ).item()
         # A scale known from only n residuals makes the label Student-t, with n / (n − 2) times the variance.
         unsure = math.sqrt(len(y) / max(len(y) - 2, 1))
         cap = max(_MAX_INFLATION, unsure) / inflation if math.isfinite(inflation) else math.inf

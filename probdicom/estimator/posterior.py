@@ -37,7 +37,9 @@ def to_arviz(model: Model, several: bool, draws: int, chains: int, seed: int, ve
     if model.held_out is None:
         raise ValueError("This model was saved in format 1, without its held-out readings. Fit it again.")
     (loc, scale), observed, sampled = model.views.units, model.residuals.observed, []
-    bar = tqdm(total=len(loc) * chains * (min(draws, _MAX_WARMUP) + draws), desc="sampling", leave=False, disable=not verbose)
+    bar = tqdm(
+        total=len(loc) * chains * (min(draws, _MAX_WARMUP) + draws), desc="sampling", leave=False, disable=not verbose
+    )
     with bar, seeded(seed), isolated_pyro(), torch.device("cpu"), torch.enable_grad():
         for target, (consensus, readings) in enumerate(model.by_target(model.held_out)):
             own = consensus.model(readings, (observed[:, target] - loc[target]) / scale[target])
@@ -70,7 +72,9 @@ def _sample(model: PriorModel, draws: int, chains: int, bar: tqdm) -> dict[str, 
     values, diverging = [], []
     for _ in range(chains):
         start = {"z": torch.randn_like(mode)}
-        mcmc = MCMC(kernel, draws, min(draws, _MAX_WARMUP), start, hook_fn=lambda *_: bar.update(), disable_progbar=True)
+        mcmc = MCMC(
+            kernel, draws, min(draws, _MAX_WARMUP), start, hook_fn=lambda *_: bar.update(), disable_progbar=True
+        )
         mcmc.run()
         values += [sites.values(mode + axes @ z)[0] for z in mcmc.get_samples()["z"].detach()]
         diverging.append(np.isin(np.arange(draws), mcmc.diagnostics()["divergences"]["chain 0"]))

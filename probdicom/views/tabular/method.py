@@ -66,7 +66,8 @@ class DefaultMethod:
         for name in encoder.left_out(table.iloc[labelled]):
             warnings.warn(f"Column {name!r} is left out: its values and words do not repeat.", stacklevel=4)
         X = encoder(known)
-        feature_map = FeatureMap.of(X)
+        if (loc_and_scale(X[: len(labelled)])[1] < 1e-3 * (feature_map := FeatureMap.of(X)).scale).any():
+            feature_map = FeatureMap.of(X := X[: len(labelled)])  # beside such blanks, the labelled rows look alike
         rows, others = feature_map(X[: len(labelled)]), feature_map(X[len(labelled) :])
 
         names = [*BUILT_IN, *(type(view).__name__ for view in self.added)]
