@@ -1,7 +1,6 @@
 """Find a data file on disk or download it. What is inside the file is the caller's business."""
 
 import os
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import pooch
+
+from probdicom.files import staged
 
 T = TypeVar("T")
 
@@ -68,7 +69,10 @@ def _roots() -> list[Path]:
 
 def _read_verified(path: Path, source: Source, read: Callable[[Path], T]) -> T:
     if source.sha256 and path.name == source.archive and (found := pooch.file_hash(path)) != source.sha256:
-        raise ValueError(f"its SHA-256 is {found}, expected {source.sha256}")
+        raise ValueError(
+            f"its SHA-256 is {found}, expected {source.sha256}. Its publisher may have packed it again. "
+            f"If you trust the archive, extract {source.extracted} from it: that is checked by its contents alone."
+        )
     return read(path)
 
 
@@ -76,8 +80,7 @@ def _download(source: Source, folder: Path, read: Callable[[Path], T]) -> T:
     # Not pooch.retrieve, which caches a file that has no checksum before `read` can reject it.
     download = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=TIMEOUT)
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as staging:  # same file system, so the move is atomic
-        path, target = Path(staging, source.archive), folder / source.archive
+    with staged(target := folder / source.archive) as path:
         pooch.get_logger().info("Downloading %s to %s", source.url, target)
         download(source.url, path, None)
         content = _read_verified(path, source, read)

@@ -13,7 +13,11 @@ IMAGE_TASKS = ("digits", "cifar100-ten", "cifar100")
 
 # The binary edition, because the better-known one is a pickle, which runs code when it is read.
 CIFAR100 = Source(
-    "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz", "cifar", "cifar-100-binary.tar.gz", "cifar-100-binary"
+    "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
+    "cifar",
+    "cifar-100-binary.tar.gz",
+    "cifar-100-binary",
+    sha256="58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
 )
 CIFAR100_ROWS = {"train.bin": 50_000, "test.bin": 10_000}
 TEN_CLASSES = "cifar100_ten_classes.npz"
@@ -108,7 +112,7 @@ def _check_size(name: str, size: int) -> None:
 
 
 def _balanced(labels: np.ndarray, classes: int, name: str) -> NDArray[np.int64]:
-    """No checksum is known, but CIFAR's classes are all of one size, which a misread file's would not be."""
+    """An extracted file has no checksum, but CIFAR's classes are equally large, and a misread file's are not."""
     if not np.array_equal(np.sort(labels), np.arange(classes).repeat(len(labels) // classes)):
         raise ValueError(f"{name} does not hold equally many of each label from 0 to {classes - 1}")
     return labels.astype(np.int64)

@@ -54,7 +54,7 @@ def _open(path: Path, member: str) -> Iterator[IO[bytes]]:
             yield cast(IO[bytes], stream)
 
 
-def _from_uci(address: str, member: str, *, archive: str = "", sha256: str | None = None) -> Source:
+def _from_uci(address: str, member: str, *, sha256: str, archive: str = "") -> Source:
     url = f"https://archive.ics.uci.edu/static/public/{address}"
     return Source(url, "uci", archive or Path(address).name, member, sha256)
 
@@ -67,12 +67,20 @@ def _from_github(name: str, sha256: str | None = None) -> Source:
 
 TASKS = {
     "skillcraft": UciSource(
-        _from_uci("272/skillcraft1+master+table+dataset.zip", "SkillCraft1_Dataset.csv"),
+        _from_uci(
+            "272/skillcraft1+master+table+dataset.zip",
+            "SkillCraft1_Dataset.csv",
+            sha256="d6f4f88c2d077a0938cf774ff242df511c9a5801dcc66e4461ffdf893ce23fc2",
+        ),
         recipes.skillcraft,
         (3_325, 18),
     ),
     "parkinsons": UciSource(
-        _from_uci("189/parkinsons+telemonitoring.zip", "parkinsons_updrs.data"),
+        _from_uci(
+            "189/parkinsons+telemonitoring.zip",
+            "parkinsons_updrs.data",
+            sha256="2f82bb0ef96fa7d8d7edf4d97b89173e07c2cca7723440a64bc38918a83345df",
+        ),
         recipes.parkinsons,
         (5_875, 20),
     ),
@@ -97,13 +105,21 @@ TASKS = {
         (52_397, 280),
     ),
     "ctslice": UciSource(
-        _from_uci("206/relative+location+of+ct+slices+on+axial+axis.zip", "slice_localization_data.csv"),
+        _from_uci(
+            "206/relative+location+of+ct+slices+on+axial+axis.zip",
+            "slice_localization_data.csv",
+            sha256="9411f92082678169d2a01356f036708498c3ab507f6595919456bbb04a1d942a",
+        ),
         recipes.ctslice,
         (53_500, 384),
     ),
-    "buzz": UciSource(_from_github("buzz"), recipes.last_column, (583_250, 77)),
+    "buzz": UciSource(_from_github("buzz"), recipes.last_column, (583_250, 77)),  # no SHA-256 is known
     "electric": UciSource(
-        _from_uci("235/individual+household+electric+power+consumption.zip", "household_power_consumption.txt"),
+        _from_uci(
+            "235/individual+household+electric+power+consumption.zip",
+            "household_power_consumption.txt",
+            sha256="9f84b46ade8a2d8e1286ec4b2b6c2987a45a755c59f263be3b3b3d10dfbda3ff",
+        ),
         recipes.electric,
         (2_049_280, 6),
     ),

@@ -1,3 +1,4 @@
+import hashlib
 import io
 import tarfile
 from dataclasses import replace
@@ -7,11 +8,12 @@ import pytest
 from sklearn.datasets import load_digits
 
 from probdicom.datasets import DataUnavailableError, _images, load_images
+from probdicom.datasets._images import CIFAR100
 
 
 @pytest.fixture(autouse=True)
 def _small_and_local(monkeypatch, server):
-    monkeypatch.setattr(_images, "CIFAR100", replace(_images.CIFAR100, url=f"{server.url}/cifar"))
+    monkeypatch.setattr(_images, "CIFAR100", replace(_images.CIFAR100, url=f"{server.url}/cifar", sha256=None))
     monkeypatch.setattr(_images, "CIFAR100_ROWS", {"train.bin": 200, "test.bin": 100})
 
 
@@ -47,6 +49,14 @@ def test_cifar100_is_downloaded_once_and_never_extracted(server, cache):
     np.testing.assert_array_equal(y, 7 * np.arange(200) % 100)
     np.testing.assert_array_equal(X[:, 3, 5, 1], y)
     assert X.sum() == y.sum()
+
+
+def test_another_archive_is_refused_with_both_sums_and_a_way_on(server, monkeypatch):
+    monkeypatch.setattr(_images, "CIFAR100", replace(_images.CIFAR100, sha256=CIFAR100.sha256))
+    server.body = archive(FILES)
+    found = hashlib.sha256(server.body).hexdigest()
+    with pytest.raises(DataUnavailableError, match=f"{found}, expected 58a81ae1.* extract cifar-100-binary from"):
+        load_images("cifar100")
 
 
 def test_ten_classes_come_from_an_extracted_cifar100_too(data):

@@ -79,13 +79,13 @@ def zipped(member, text):
 def shrink(monkeypatch):
     """Make a task expect its sample; return its source and the archive that would be downloaded."""
 
-    def apply(name):
+    def apply(name, body=None):
         task, (text, X, _) = TASKS[name], SAMPLES[name]
         source = task.source
         is_zip = source.archive.endswith(".zip")
         archive = zipped(source.extracted, text) if is_zip else gzip.compress(text.encode())
         if source.sha256:
-            source = replace(source, sha256=hashlib.sha256(archive).hexdigest())
+            source = replace(source, sha256=hashlib.sha256(body or archive).hexdigest())
         monkeypatch.setitem(TASKS, name, replace(task, source=source, shape=np.shape(X)))
         return source, archive
 
@@ -129,8 +129,8 @@ def test_following_the_error_message_works(name, extract, shrink):
 
 
 def test_a_table_in_a_subfolder_of_the_archive(shrink, server):
-    source, _ = shrink("parkinsons")
-    server.body = zipped(f"folder/{source.extracted}", SAMPLES["parkinsons"][0])
+    server.body = zipped("folder/parkinsons_updrs.data", SAMPLES["parkinsons"][0])
+    shrink("parkinsons", server.body)
     assert_loads_sample("parkinsons")
 
 
@@ -144,8 +144,8 @@ def test_a_table_in_a_subfolder_of_the_archive(shrink, server):
         pytest.param("parkinsons", zipped("a", "1"), "contain parkinsons_updrs.data", id="other zip"),
     ],
 )
-def test_a_bad_archive_without_a_checksum(name, body, cause, shrink, server, cache):
-    source, _ = shrink(name)
+def test_a_bad_archive_that_no_checksum_catches(name, body, cause, shrink, server, cache):
+    source, _ = shrink(name, body)
     server.body = body
     with pytest.raises(DataUnavailableError, match=cause):
         load_uci(name)
