@@ -2,6 +2,8 @@
 
 Writes a table of full-precision numbers with one column of dates and one of categories, and runs the whole command
 on it, report included, in a process of its own. Needs Linux or macOS.
+
+With --wide, it only times the reading of tables of numbers, from the file to the parsed inputs, beside pandas.read_csv.
 """
 
 import os
@@ -15,6 +17,10 @@ import numpy as np
 import pandas as pd
 from studies import study
 from tqdm.auto import tqdm
+
+from probdicom.cli.tables.reading import read_labelled
+from probdicom.cli.tables.table import Table
+from probdicom.cli.tables.values import Conventions
 
 COLUMNS, LABELS, CHUNK_ROWS = 20, 300, 50_000
 COMMAND = "import sys; from probdicom.cli.main import main; sys.exit(main())"
@@ -43,16 +49,33 @@ def measure(*arguments: object) -> dict[str, float]:
     return {"wall_s": time.perf_counter() - start, "cpu_s": usage.ru_utime + usage.ru_stime, "peak_gb": peak / 1e9}
 
 
+def time_reading(path: Path, columns: int, seed: int) -> dict[str, float]:
+    """Of 1,000 rows with four decimals each, in CPU seconds."""
+    table = pd.DataFrame(np.random.default_rng(seed).normal(size=(1000, columns)).round(4)).add_prefix("x")
+    table.assign(y=table["x0"][:LABELS]).to_csv(path, index=False)
+    start = time.process_time()
+    expected = pd.read_csv(path)
+    middle = time.process_time()
+    inputs = read_labelled(Table(path, ["y"]), "y", Conventions()).inputs
+    pandas_s, own_s = middle - start, time.process_time() - middle
+    np.testing.assert_allclose(inputs[table.columns], expected[table.columns])
+    return {"columns": columns, "pandas_s": pandas_s, "probdicom_s": own_s, "ratio": own_s / pandas_s}
+
+
 def main() -> None:
     parser = study.argument_parser(__doc__, seeds=[0], out="results/large_table")
     parser.add_argument("--rows", type=study.at_least(LABELS), default=1_000_000, help="default: 1000000")
+    parser.add_argument("--wide", type=study.at_least(1), nargs="+", metavar="COLUMNS", help="such as 1000 10000")
     arguments = parser.parse_args()
-    study.record(arguments, {"rows": arguments.rows})
+    study.record(arguments, {"rows": arguments.rows, "wide": arguments.wide})
 
     results = []
     for seed in arguments.seeds:
         with TemporaryDirectory(dir=arguments.out) as folder:
             table = Path(folder, "table.csv")
+            if arguments.wide:
+                results += [{"seed": seed} | time_reading(table, columns, seed) for columns in arguments.wide]
+                continue
             write_table(table, arguments.rows, seed)
             options = ["--out", table.with_stem("filled"), "--report", arguments.out / f"report_{seed}.html"]
             usage = measure("fill", table, "--target", "y", "--seed", seed, "--device", arguments.device, *options)

@@ -1,6 +1,7 @@
 """The command's arguments. Only the standard library is imported here, so that --help answers at once."""
 
 import argparse
+import codecs
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ from probdicom import __version__
 
 _DESCRIPTION = """\
 Fill the blanks in a table's column from its other columns, and say how far to trust the result.
-A table is a .csv, .tsv, .xlsx or .parquet file with a header."""
+A table is a .csv, .tsv, .xlsx or .parquet file with a header. Text may be compressed, as in .csv.gz."""
 _EXAMPLES = """\
 examples:
   probdicom fill samples.csv --target yield --out filled.csv --report report.html
@@ -121,7 +122,18 @@ def _add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     reading.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark, if 1,234 leaves it open")
     reading.add_argument("--dates", choices=["day-first", "month-first"], help="if 01/02/2024 leaves it open")
     reading.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the one that has the columns)")
+    reading.add_argument(
+        "--encoding", type=_encoding, metavar="NAME", help="of a text file, such as cp1250 (default: guessed)"
+    )
     return reading
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"must be one such as utf-8, cp1252 or cp932, not {name!r}") from None
+    return codecs.lookup(name).name
 
 
 def _checked(kind: Callable[[str], float], allowed: Callable[[float], bool], expected: str) -> Callable[[str], float]:

@@ -1,6 +1,8 @@
-"""fill, fit and predict. Whatever can be refused is refused before PyTorch loads and the fit starts."""
+"""fill, fit and predict. Whatever can be refused is refused before PyTorch loads and the fit starts.
 
-import os
+Each returns the lines for stdout.
+"""
+
 import sys
 import warnings
 from argparse import Namespace
@@ -14,19 +16,20 @@ import pandas as pd
 
 import probdicom
 from probdicom.cli.notes import Notes, from_json, to_json
+from probdicom.cli.tables.packing import ending
 from probdicom.cli.tables.reading import Parsed, added_names, read_labelled, read_like
 from probdicom.cli.tables.table import FORMATS, Table
 from probdicom.cli.tables.text import counted, quoted
 from probdicom.cli.tables.values import Conventions
 from probdicom.cli.tables.writing import check_writable, write_table
-from probdicom.files import atomic
+from probdicom.files import atomic, check_replaceable, followed
 from probdicom.minimums import highest_level
 
 if TYPE_CHECKING:
     from probdicom.cli.report.assessment import Assessment
 
 
-def fill(arguments: Namespace) -> None:
+def fill(arguments: Namespace) -> list[str]:
     table, parsed = _read_labelled(arguments)
     names = added_names(parsed.recipe.target)
     check_writable(table, arguments.out, names)
@@ -34,17 +37,18 @@ def fill(arguments: Namespace) -> None:
 
     values, held_out = _predictions(model, parsed.inputs, arguments.level), assessment.held_out
     values[held_out.rows] = np.column_stack([held_out.predicted, held_out.lower, held_out.upper])
+    added = dict(zip(names, _rounded(values, model.held_out_rmse_).T, strict=True))
     with ExitStack() as outputs:  # neither replaces an earlier file until both are written
-        out = outputs.enter_context(atomic(arguments.out))
-        _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), parsed.mark))
+        _warn(write_table(table, outputs.enter_context(atomic(arguments.out)), added, parsed.mark))
         _report(arguments.report, outputs, model, table, parsed, assessment)
     blanks = counted(assessment.blanks, "blank")
     labels = counted(len(held_out.rows), "label")
-    _conclude(arguments, assessment, f"{arguments.out}, with predictions for {blanks} and held-out ones for {labels}")
+    written = f"{arguments.out}, with predictions for {blanks} and held-out ones for {labels}"
+    return _conclusion(arguments, assessment, written)
 
 
-def fit(arguments: Namespace) -> None:
-    if arguments.out.suffix.lower() in FORMATS:
+def fit(arguments: Namespace) -> list[str]:
+    if ending(arguments.out) in FORMATS:
         raise ValueError(f"`fit` writes a model, but {arguments.out} names a table. Use `fill`, or end it in .model.")
     table, parsed = _read_labelled(arguments)
     model, assessment = _fit(arguments, table, parsed)
@@ -54,16 +58,16 @@ def fit(arguments: Namespace) -> None:
     with ExitStack() as outputs:
         model.save(outputs.enter_context(atomic(arguments.out)), notes=to_json(notes))
         _report(arguments.report, outputs, model, table, parsed, assessment)
-    _conclude(arguments, assessment, f"the model {arguments.out}")
+    return _conclusion(arguments, assessment, f"the model {arguments.out}")
 
 
-def predict(arguments: Namespace) -> None:
+def predict(arguments: Namespace) -> list[str]:
     _check_destinations([arguments.out], [arguments.table, arguments.model])
     if not arguments.model.is_file():
         raise ValueError(f"There is no model file {arguments.model}.")
     model = probdicom.load(arguments.model)
     notes = from_json(model.notes_, arguments.model.name)
-    table = Table(arguments.table, list(notes.recipe.kinds), arguments.sheet)
+    table = Table(arguments.table, list(notes.recipe.kinds), arguments.sheet, arguments.encoding)
     names = added_names(notes.recipe.target)
     check_writable(table, arguments.out, names)
     parsed = read_like(table, notes.recipe, _conventions(arguments))
@@ -72,32 +76,33 @@ def predict(arguments: Namespace) -> None:
 
     level = arguments.level or notes.level
     values = _predictions(model, parsed.inputs, level)
+    added = dict(zip(names, _rounded(values, model.held_out_rmse_).T, strict=True))
     with atomic(arguments.out) as out:
-        _warn(write_table(table, out, names, _rounded(values, model.held_out_rmse_), parsed.mark))
+        _warn(write_table(table, out, added, parsed.mark))
     from probdicom.cli.report.verdict import number
 
-    _print(notes.headline)
-    _print(f"Its held-out error (RMSE) was {number(model.held_out_rmse_)}, on rows like those that it learned from.")
-    _print(
-        f"Wrote {arguments.out}, with predictions and {level * 100:g} % intervals for {counted(len(values), 'row')}."
-    )
+    return [
+        notes.headline,
+        f"Its held-out error (RMSE) was {number(model.held_out_rmse_)}, on rows like those that it learned from.",
+        f"Wrote {arguments.out}, with predictions and {level * 100:g} % intervals for {counted(len(values), 'row')}.",
+    ]
 
 
 def _read_labelled(arguments: Namespace) -> tuple[Table, Parsed]:
     _check_destinations([arguments.out, *filter(None, [arguments.report])], [arguments.table])
-    table = Table(arguments.table, [arguments.target], arguments.sheet)
+    table = Table(arguments.table, [arguments.target], arguments.sheet, arguments.encoding)
     conventions = _conventions(arguments)
     parsed = read_labelled(table, arguments.target, conventions, arguments.ignore, arguments.group, arguments.time)
     labels = int(np.isfinite(parsed.labels).sum())
     if arguments.level > labels / (labels + 1):  # the most that a conformal interval can promise
         most = highest_level(labels)
         raise ValueError(f"{labels} labels cannot support a level of {arguments.level:g}. Pass --level {most} or less.")
-    table.release()
     return table, parsed
 
 
 def _fit(arguments: Namespace, table: Table, parsed: Parsed) -> tuple[Any, "Assessment"]:
     _describe(table, parsed)
+    table.release()
     from probdicom.cli.report.assessment import assess
 
     model = probdicom.DiCoMRegressor(
@@ -146,18 +151,21 @@ def _conventions(arguments: Namespace) -> Conventions:
 
 
 def _check_destinations(outputs: list[Path], inputs: list[Path]) -> None:
-    if len({out.resolve() for out in outputs}) < len(outputs):
+    if len(set(map(followed, outputs))) < len(outputs):
         raise ValueError("--out and --report name the same file.")
     for out in outputs:
-        folder = out.resolve().parent
         if out.exists() and not out.is_file():
             raise ValueError(f"Cannot write {out}: it is not a file.")
         if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
             raise ValueError(f"Writing {out} would replace an input. Choose another name.")
-        if not folder.is_dir():
+        if not followed(out).parent.is_dir():
             raise ValueError(f"Cannot write {out}: there is no folder {out.parent}.")
-        if not os.access(folder, os.W_OK) or (out.exists() and not os.access(out, os.W_OK)):
-            raise ValueError(f"Cannot write {out}: it or its folder is read-only.")
+        try:
+            check_replaceable(out)
+        except PermissionError:
+            raise ValueError(
+                f"Cannot write {out}: it is open in another program, or it or its folder is read-only."
+            ) from None
 
 
 def _describe(table: Table, parsed: Parsed) -> None:
@@ -172,17 +180,7 @@ def _warn(messages: Iterable[str]) -> None:
         print(f"Warning: {message}", file=sys.stderr)
 
 
-def _conclude(arguments: Namespace, assessment: "Assessment", written: str) -> None:
+def _conclusion(arguments: Namespace, assessment: "Assessment", written: str) -> list[str]:
     from probdicom.cli.report.verdict import verdict
 
-    for line in verdict(assessment):
-        _print(line)
-    _print(
-        f"Wrote {written}. " + (f"{arguments.report} says more." if arguments.report else "--report FILE says more.")
-    )
-
-
-def _print(line: str) -> None:
-    """A name that the terminal cannot show must not fail a run that has finished."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(line.encode(encoding, "backslashreplace").decode(encoding))
+    return [*verdict(assessment), f"Wrote {written}. {arguments.report or '--report FILE'} says more."]

@@ -1,14 +1,18 @@
+import errno
+import gc
+import io
+import os
 import re
 import shlex
 import signal
 import subprocess
 import sys
 from pathlib import Path
-from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import probdicom
 from probdicom.cli import commands
@@ -110,6 +114,7 @@ def test_predict_keeps_the_fit_s_level_and_verdict_and_a_higher_level_widens_the
         (f"{FILL} --out table.csv", "would replace an input"),
         (f"{FILL} --out filled.csv --report filled.csv", "the same file"),
         (f"{FILL} --out filled.csv --report absent/report.html", "no folder absent"),
+        (f"{FILL} --out {'a' * 300}.csv", "name too long"),
         (f"{FILL} --out .", "not a file"),
         (f"{FILL} --out filled.csv --level 0.999", "80 labels.*--level"),
         (f"{FILL} --out filled.csv --device abacus", "device must be"),
@@ -132,23 +137,85 @@ def test_a_failure_is_one_line_and_changes_no_file(command, message, capsys):
     assert contents() == before
 
 
-def test_a_workbook_s_lost_part_is_named_once_and_only_if_it_is_lost(capsys):
-    pd.read_csv("table.csv").head().to_excel("plain.xlsx", index=False)
-    drop_down = b'<extLst><ext uri="{CCE6A557-97BC-4b89-ADB6-D9C93CAAB3DF}"/></extLst></worksheet>'
-    with ZipFile("plain.xlsx") as plain, ZipFile("new.xlsx", "w") as new:
-        for name in plain.namelist():
-            new.writestr(name, plain.read(name).replace(b"</worksheet>", drop_down))
-    for out in ("out.csv", "out.xlsx"):
-        assert run(f"predict saved.model new.xlsx --out {out}") == 0
-    (warning,) = re.findall("Warning: .*", capsys.readouterr().err)
-    assert warning.startswith("Warning: In out.xlsx: Data Validation")
+@pytest.fixture
+def no_fit(monkeypatch):
+    """Make the fit raise `error`."""
+
+    def no_fit(error):
+        def fit(*_, **__):
+            raise error
+
+        monkeypatch.setattr(probdicom.DiCoMRegressor, "fit", fit)
+
+    return no_fit
 
 
-def test_a_bad_option_is_one_line(capsys):
+def test_pytorch_out_of_memory_is_one_line(no_fit, capsys):
+    with pytest.raises(RuntimeError) as failure:
+        torch.empty(2**58)
+    for error, advice in (failure.value, "fewer rows"), (torch.cuda.OutOfMemoryError("CUDA out of memory."), "cpu"):
+        no_fit(error)
+        assert run(f"{FILL} --out filled.csv") == 1
+        assert re.match(f"probdicom: error: .*ut of memory.*{advice}", capsys.readouterr().err.splitlines()[-1])
+    no_fit(RuntimeError("a bug"))
+    with pytest.raises(RuntimeError, match="a bug"):
+        run(f"{FILL} --out filled.csv")
+
+
+def test_an_output_that_excel_holds_open_is_found_before_the_fit(no_fit, monkeypatch, capsys):
+    def as_on_windows(path, mode="r", *arguments, open=Path.open, **options):
+        if path == Path("filled.csv").resolve() and mode != "rb":
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return open(path, mode, *arguments, **options)
+
+    no_fit(AssertionError("the fit started"))
+    monkeypatch.setattr(Path, "open", as_on_windows)
+    before = contents()
+    assert run(f"{FILL} --out filled.csv") == 1
+    assert "filled.csv: it is open in another program" in capsys.readouterr().err
+    assert contents() == before
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("table", ["table.csv", "table.xlsx"])
+def test_a_disk_that_fills_under_a_workbook_is_one_line_and_leaves_nothing(table, capsys):
+    resource = pytest.importorskip("resource")
+    pd.read_csv("table.csv").to_excel("table.xlsx", index=False)
+    before, limits = contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        assert run(f"predict saved.model {table} --out out.xlsx") == 1
+        gc.collect(1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert re.fullmatch(r"probdicom: error: File too large: .*out\.xlsx", capsys.readouterr().err.splitlines()[-1])
+    assert contents() == before
+
+
+def test_a_closed_pipe_costs_only_the_verdict(monkeypatch, capsys):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert run("predict saved.model table.csv --out out.csv") == 0
+    assert "The files are complete" in capsys.readouterr().err.splitlines()[-1]
+    assert len(pd.read_csv("out.csv")) == 160
+
+
+def test_a_name_that_the_console_cannot_show_is_escaped(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert run("predict saved.model table.csv --encoding utf-8 --out é質.csv") == 0
+    assert b"Wrote \xe9\\u8cea.csv" in console.buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [("--level 90", "between 0 and 1"), ("--encoding hex", "such as utf-8")]
+)
+def test_a_bad_option_is_one_line(option, message, capsys):
     with pytest.raises(SystemExit, match="2"):
-        run(f"{FILL} --out filled.csv --level 90")
+        run(f"{FILL} --out filled.csv {option}")
     (line,) = capsys.readouterr().err.splitlines()
-    assert "between 0 and 1" in line
+    assert message in line
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -297,6 +297,9 @@ def test_too_many_labels_and_unavailable_weights_stop_the_study(arguments, monke
     monkeypatch.setattr(crowd_weights, "hf_hub_download", offline)
     with pytest.raises(SystemExit, match=r"timm/vgg16\.tv_in1k from Hugging Face: offline"):
         crowd.main([*arguments[:2], "--labels", "5", "--protocol", "paper"])
+    monkeypatch.setattr(crowd_weights, "hf_hub_download", lambda *_: __file__)
+    with pytest.raises(SystemExit, match=r"SHA-256 .* is \w{64}, expected 57b02691.*--weights"):
+        crowd.main([*arguments[:2], "--labels", "5", "--protocol", "paper"])
 
 
 def test_a_file_of_another_format_is_no_counter(tmp_path):

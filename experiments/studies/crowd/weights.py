@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 from typing import NamedTuple
 
+import pooch
 import torch
 from torch import Tensor
 
@@ -12,6 +13,10 @@ from studies.crowd.extra import SafetensorError, hf_hub_download, load_file, saf
 from studies.crowd.networks import NETWORKS, DensityNetwork, grid_of, normalised, read
 
 FORMAT = "probdicom crowd counter 1"
+SHA256 = {
+    "timm/resnet18.a1_in1k": "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+    "timm/vgg16.tv_in1k": "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+}
 
 
 class Counter(NamedTuple):
@@ -35,12 +40,17 @@ def find_pretrained(source: str) -> Path:
     if source.endswith((".safetensors", ".pth", ".pt")):
         return Path(source)
     try:
-        return Path(hf_hub_download(source, "model.safetensors"))
+        path = Path(hf_hub_download(source, "model.safetensors"))
     except Exception as error:  # its kinds change with the library's HTTP client
         raise ValueError(
             f"Cannot get the pretrained weights {source} from Hugging Face: {error}\n"
             "Pass a .safetensors, .pth or .pt file of them as --weights."
         ) from error
+    if source in SHA256 and (found := pooch.file_hash(path)) != SHA256[source]:
+        raise ValueError(
+            f"The SHA-256 of {source} is {found}, expected {SHA256[source]}. If you trust it, pass --weights {path}"
+        )
+    return path
 
 
 def pretrained(name: str, n_views: int, path: Path) -> DensityNetwork:

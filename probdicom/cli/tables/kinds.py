@@ -1,6 +1,7 @@
 """What a column holds, and whether it is worth reading."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,35 +23,35 @@ def kind_of(name: str, filled: Cells) -> str:
     return kinds.kind_of(name, filled.to_pandas(), attempts if matches(filled, r"\d").any() else [])
 
 
-def why_useless(name: str, kind: str, values: pd.Series, labelled: np.ndarray) -> str | None:
-    filled = values.dropna()
-    distinct = filled.nunique()
-    if distinct == 0:
+def why_useless(name: str, kind: str, values: Any, labelled: np.ndarray) -> str | None:
+    is_filled = ~np.asarray(pd.isna(values))
+    filled = values[is_filled]
+    if not len(filled):
         return "empty"
-    if distinct == 1 and len(filled) == len(values):
+    if is_filled.all() and (filled == filled[0]).all():
         return "constant"
-    if values[labelled].isna().all():
+    if not is_filled[labelled].any():
         return "empty wherever there is a label"
-    if kind == "category" and distinct > 5 and distinct > len(values) / 2:
+    if kind == "category" and len(filled.unique()) > max(5, len(values) / 2):
         return "identifier"
-    if kind == "number" and len(filled) > 5 and kinds.are_whole(filled.to_numpy()):
-        steps = np.diff(filled)
-        if (steps > 0).all() and re.search(r"(id|no|nr|number|index|key|row|#)\W*$", name, re.I):
+    if kind == "number" and len(filled) > 5 and ((steps := np.diff(filled)) > 0).all() and kinds.are_whole(filled):
+        if re.search(r"(id|no|nr|number|index|key|row|#)\W*$", name, re.I):
             return "identifier"
-        if (steps == 1).all() and filled.iloc[0] in (0, 1):
+        if (steps == 1).all() and filled[0] in (0, 1):
             return "row counter (--time keeps it)"
     return None
 
 
 def suspected_code(values: np.ndarray) -> int | None:
     """A number such as -999 that looks like a code for missing."""
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    if len(distinct) < 10:
+    values = values[np.isfinite(values)]
+    if not len(values) or (values.min() % 1 and values.max() % 1):
         return None
-    for end, inner in ((0, 1), (-1, -2)):
+    distinct, counts = np.unique(values, return_counts=True)
+    for end, inner in ((0, 1), (-1, -2)) if len(distinct) >= 10 else ():
         value, gap = distinct[end], abs(distinct[end] - distinct[inner])
         lone_negative = value < 0 <= distinct[inner] and counts[end] > 2
-        far = gap > np.subtract(*np.percentile(distinct, [75, 25]))
-        if value % 1 == 0 and (lone_negative or (far and re.fullmatch("-?99+", f"{value:.0f}"))):
+        far_nines = re.fullmatch("-?99+", f"{value:.0f}") and gap > np.subtract(*np.percentile(distinct, [75, 25]))
+        if value % 1 == 0 and (lone_negative or far_nines):
             return int(value)
     return None

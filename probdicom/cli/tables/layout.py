@@ -2,71 +2,87 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from probdicom.cli.tables.numbers import parse_numbers
-from probdicom.cli.tables.text import BLANKS, Cells, fold, matches, spell, tidy, tidy_cells
+from probdicom.cli.tables.text import BLANKS, Cells, fold, matches, tidy, tidy_cells
 
-HEAD_ROWS = 200  # the header must be among these
-_EDGE_ROWS = 50
+_HEAD_ROWS, _HEAD_CELLS = 200, 200_000
+_EDGE_ROWS = _EDGE_COLUMNS = 50
 _TOTAL = re.compile(r"((grand )?totals?|totale|totaal|sum|summe|gesamt|average|mean|合计|合計|итого)( ?:)?", re.I)
 
 
-def find_header(head: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, int]:
+def head_of(rows: Iterable[list[str]]) -> list[list[str]]:
+    """The rows that the header must be among. A wide table needs fewer: what stands above a header is short."""
+    head, filled = [], 0
+    for row in islice(rows, _HEAD_ROWS):
+        head.append(row)
+        if (filled := filled + sum(map(bool, row))) > _HEAD_CELLS:
+            break
+    return head
+
+
+def find_header(head: Sequence[Sequence[str]], wanted: Sequence[str]) -> tuple[int, int]:
     """The header's position, and how many of the wanted names it has.
 
     It is the first of the well-filled rows that has the most of them.
     """
-    rows = [[fold(spell(cell)) for cell in row] for row in head]
-    filled = [sum(map(bool, row)) for row in rows]
-    names = set(map(fold, wanted))
-    widest = max(filled, default=0)
-    scores = [
-        (len(names.intersection(row)) if count >= min(widest, 2) else 0, count > widest / 2, -position)
-        for position, (row, count) in enumerate(zip(rows, filled, strict=True))
-    ]
-    found, _, position = max(scores, default=(0, False, 0))
-    return -position, found
+    filled = [sum(map(bool, map(str.strip, row))) for row in head]
+    names, widest = set(map(fold, wanted)), max(filled, default=0)
+    best = (0, False, 0)
+    for position, (row, count) in enumerate(zip(head, filled, strict=True)):
+        found = len(names.intersection(map(fold, filter(None, row)))) if count >= min(widest, 2) else 0
+        best = max(best, (found, count > widest / 2, -position))
+        if best[:2] == (len(names), True):
+            break
+    return -best[2], best[0]
 
 
 def find_data(columns: Sequence[Cells]) -> tuple[np.ndarray, dict[int, str]]:
     """The positions of the rows that hold data, and what each other row with something in it is taken for."""
     occupied = np.zeros(len(columns[0]), bool)
     for cells in columns:
-        occupied |= matches(cells, r"[^\s\x{a0}\x00]")
+        if cells.null_count < len(cells) and len(doubtful := np.flatnonzero(~occupied)):
+            occupied[doubtful] = matches(cells.take(doubtful), r"[^\s\x{a0}\x00]")
     rows = np.flatnonzero(occupied)
     skipped = {}
-    if len(rows) > 3 and _are_units([_pick(cells, rows[:_EDGE_ROWS]) for cells in columns]):
+    if len(rows) > 3 and _are_units(columns, rows[:_EDGE_ROWS]):
         skipped[int(rows[0])], rows = "units", rows[1:]
     while len(rows) > 3 and (footer := _footer(columns, rows)):
         skipped[int(rows[-1])], rows = footer, rows[:-1]
     return rows, skipped
 
 
-def _are_units(top: list[list[str]]) -> bool:
+def _are_units(columns: Sequence[Cells], top: np.ndarray) -> bool:
     """Only dashes, or words and perhaps dashes but no number in the first row of columns that hold numbers below."""
-    if {cells[0] for cells in top} <= {"", "-"}:
+    row = _row(columns, top[0])
+    if set(row) <= {"", "-"}:
         return True
-    firsts = [cells[0] for cells in top if _are_numbers(cells[1:])]
-    words = [cell for cell in firsts if cell.lower() not in BLANKS]
-    return len(words) >= (1 if "-" in firsts else 2) and not any(re.match(r"[\W_]*\d(?!/)", cell) for cell in words)
+    firsts = []
+    for first, cells in zip(row, columns, strict=True):
+        if first and _are_numbers(_pick(cells, top[1:])):
+            if re.match(r"[\W_]*\d(?!/)", first):
+                return False
+            firsts.append(first)
+    return sum(cell.lower() not in BLANKS for cell in firsts) >= (1 if "-" in firsts else 2)
 
 
 def _footer(columns: Sequence[Cells], rows: np.ndarray) -> str | None:
-    bottom = [_pick(cells, rows[-_EDGE_ROWS:]) for cells in columns]
-    filled = [cells for cells in bottom if cells[-1]]
-    if any(_TOTAL.fullmatch(cells[-1]) and cells[-1] not in cells[:-1] for cells in filled[:1]):
+    row = _row(columns, rows[-1])
+    filled = [cells for cells, cell in zip(columns, row, strict=True) if cell]
+    *above, last = _pick(filled[0], rows[-_EDGE_ROWS:]) if filled else [""]
+    if _TOTAL.fullmatch(last) and last not in above:
         return "totals"
-    if len(filled) == 1 and bottom[0][-1] and len(columns) > 2:
-        last, above = filled[0][-1], filled[0][:-1]
-        # In a column of names, a lone name is a row with nothing known yet.
-        if re.match(r"[#*`]|\w+: ", last) or (_are_numbers(above) and not re.match(r"[\W_]*\d", last)):
-            return "a footnote"
-    if len(filled) < len(columns) and sum(_ends_in_its_sum(cells, rows) for cells in columns) > len(filled) / 2:
+    # In a column of names, a lone name is a row with nothing known yet.
+    is_lone = len(filled) == 1 and row[0] and len(columns) > 2
+    if is_lone and (re.match(r"[#*`]|\w+: ", last) or (_are_numbers(above) and not re.match(r"[\W_]*\d", last))):
+        return "a footnote"
+    tried = filled[:: 1 + len(filled) // _EDGE_COLUMNS]
+    if len(filled) < len(columns) and sum(_ends_in_its_sum(cells, rows) for cells in tried) > len(tried) / 2:
         return "totals"
     return None
 
@@ -86,3 +102,7 @@ def _are_numbers(cells: list[str]) -> bool:
 
 def _pick(cells: Cells, rows: np.ndarray) -> list[str]:
     return [tidy(cells[row].as_py() or "") for row in rows]
+
+
+def _row(columns: Sequence[Cells], row: int) -> list[str]:
+    return [tidy(cells[row].as_py() or "") for cells in columns]

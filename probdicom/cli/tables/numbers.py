@@ -21,6 +21,9 @@ def _pattern(decimal: str, thousands: str) -> str:
 _PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
 _LETTER = "[A-Za-z°À-ÖØ-öø-ÿΑ-ωА-я]"  # the class of all letters takes milliseconds to compile, for every column
 _UNIT = rf"[\p{{Sc}}%]|{_LETTER}+(?:/{_LETTER}+)*|(?:{_LETTER}+/)?[cdkm]?m[23]"
+_PLAIN = re.compile(r"[\d.,eE+-]+")
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}([eE]|$)"  # a bare number that either mark can read
+_HEAD = 10
 
 
 class Evidence(NamedTuple):
@@ -31,17 +34,40 @@ class Evidence(NamedTuple):
     likely_thousands: bool = False  # 1,360 beside 955 and 828
 
 
+class Plain(NamedTuple):
+    values: np.ndarray  # under `mark`, which the evidence may leave open
+    mark: str
+    evidence: Evidence
+
+
 def evidence(cells: Cells) -> Evidence:
     cells = _bare(cells)
     point, comma = (matches(cells, _PATTERNS[mark]) for mark in ".,")
     lead = int(point.sum()) - int(comma.sum())
     if lead:
         return Evidence("." if lead > 0 else ",", None)
-    doubtful = np.flatnonzero(point & comma & matches(cells, "[.,]"))
-    if not len(doubtful):
-        return Evidence(None, None)
-    hundreds = cells.filter(matches(cells, r"^\d{3}$")).unique()
-    return Evidence(None, int(doubtful[0]), len(hundreds) > 1 and not matches(cells, r"\d{4}|\d{3}[.,]").any())
+    return _doubt(cells, point & comma & matches(cells, "[.,]"))
+
+
+def read_plain(cells: Cells) -> Plain | None:
+    """The column, if it is bare numbers with one decimal mark. That takes a thirtieth of the time of the others."""
+    head = cells[:_HEAD].drop_null().to_pylist()
+    mark = "," if any("," in cell for cell in head) else "."
+    if not all(map(_PLAIN.fullmatch, head)) or (mark == "," and _have(cells, ".").any()):
+        return None
+    try:
+        numbers = (pc.replace_substring(cells, ",", ".") if mark == "," else cells).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    values = np.array(numbers.to_numpy())
+    if np.isfinite(values).sum() + cells.null_count < len(cells):
+        return None
+    if any(mark in cell and not re.match(_THOUSANDS, cell) for cell in head):
+        return Plain(values, mark, Evidence(mark, None))
+    marked = _have(cells, mark)
+    if marked.any() and (marked & ~matches(cells, _THOUSANDS)).any():
+        return Plain(values, mark, Evidence(mark, None))
+    return Plain(values, mark, _doubt(cells, marked))
 
 
 def parse_numbers(cells: Cells, mark: str) -> np.ndarray:
@@ -73,6 +99,18 @@ def plain_number(text: str, mark: str) -> int | float | None:
     if not found:
         return None
     return float(text.replace(",", ".")) if found[1] else int(text)
+
+
+def _doubt(cells: Cells, doubtful: np.ndarray) -> Evidence:
+    if not doubtful.any():
+        return Evidence(None, None)
+    others = cells.filter(~doubtful).drop_null()
+    among_hundreds = len(others) > 1 and len(others.filter(matches(others, r"^\d{3}$")).unique()) > 1
+    return Evidence(None, int(doubtful.argmax()), among_hundreds and not matches(cells, r"\d{4}|\d{3}[.,]").any())
+
+
+def _have(cells: Cells, text: str) -> np.ndarray:
+    return pc.match_substring(cells, text).fill_null(False).to_numpy()
 
 
 def _floats(cells: Cells) -> np.ndarray:

@@ -1,16 +1,22 @@
-"""Parquet files."""
+"""Parquet files, with what pandas notes in them."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas.core.arrays.arrow.extension_types  # noqa: F401  (or periods and intervals come back as bare numbers)
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from probdicom.cli.tables.limits import refuse_if_huge
-from probdicom.cli.tables.source import Added, Source, progress
-from probdicom.cli.tables.text import Cells, spell
+from probdicom.cli.tables.source import Added, Body, Source, progress
+from probdicom.cli.tables.text import spell
+from probdicom.limits import check_bytes, check_cells
+
+_SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"  # Spark would see only the columns that it lists
 
 
 class Parquet(Source):
@@ -21,51 +27,140 @@ class Parquet(Source):
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._opened() as file:
-            self.names = file.schema_arrow.names
-            self.typed_fractions = frozenset(
-                index
-                for index, kind in enumerate(file.schema_arrow.types)
-                if pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-            )
-            cells = file.metadata.num_rows * len(self.names)
-        refuse_if_huge(path, path.stat().st_size, cells)
+            self._schema, self._height = file.schema_arrow, file.metadata.num_rows
+            _check_size(path, file)
+        self._pandas = self._schema.pandas_metadata or {}
+        indexes = self._pandas.get("index_columns", [])
+        # An index such as id = 1, 2, 3… is not stored, only described.
+        self._ranges = {
+            str(index["name"]): np.arange(self._height) * index["step"] + index["start"]
+            for index in indexes
+            if isinstance(index, dict)
+            and index["name"] is not None
+            and len(range(index["start"], index["stop"], index["step"])) == self._height
+        }
+        self._ranges = {name: values for name, values in self._ranges.items() if name not in self._schema.names}
+        self.names = [*self._schema.names, *self._ranges]
+        self.index_columns = frozenset(
+            index for index, name in enumerate(self.names) if name in indexes or name in self._ranges
+        )
+        kinds = [getattr(kind, "value_type", kind) for kind in self._schema.types]  # of a dictionary, its values'
+        self.typed_fractions = frozenset(
+            index for index, kind in enumerate(kinds) if pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        )
 
     def rows(self) -> Iterator[Sequence[Any]]:
         yield self.names
-        with self._opened() as file:
-            for batch in file.iter_batches(10_000):
-                yield from zip(*(cells.to_pylist() for cells in batch.columns), strict=True)
+        for batch in self._batches(10_000):
+            yield from zip(*map(_as_values, batch), strict=True)
 
-    def columns(self) -> list[Cells]:
-        with self._opened() as file:
-            batches = [list(map(_as_text, batch.columns)) for batch in progress(file.iter_batches(), "Reading", "part")]
-        return [pa.chunked_array([batch[index] for batch in batches], pa.string()) for index in range(len(self.names))]
+    def body(self) -> Body:
+        chunks: list[list[pa.Array]] = [[] for _ in self.names]
+        for batch in progress(self._batches(65_536), "Reading", "part"):
+            for pieces, cells in zip(chunks, batch, strict=True):
+                pieces.append(_as_text(cells))
+        return Body([pa.chunked_array(pieces, pa.string()) for pieces in chunks], np.arange(self._height) + 1)
+
+    def stored_numbers(self, index: int) -> pa.ChunkedArray | None:
+        if index >= len(self._schema) or not _is_period(self._schema.types[index]):
+            return None
+        return pa.chunked_array([batch[index].storage.cast(pa.string()) for batch in self._batches(65_536)])
 
     def extend(self, out: Path, added: Added, mark: str) -> list[str]:
         with self._opened() as file:
             table = file.read()
-        write_parquet(out, table, added.names, added.values[1:])
-        return []
+        notes = {key: note for key, note in (table.schema.metadata or {}).items() if key != _SPARK_SCHEMA}
+        # pandas would try to turn the added names into what the others were: numbers, dates or tuples.
+        kinds = [level["pandas_type"] for level in self._pandas.get("column_indexes", [])]
+        renamed = kinds not in ([], ["unicode"], ["string"], ["mixed-integer"], ["mixed"])
+        if renamed:
+            notes[b"pandas"] = json.dumps(self._pandas | {"column_indexes": []})
+        beside = np.full(self._height, -1)
+        beside[added.positions - 1] = np.arange(len(added.positions))
+        new = added.columns.take(pa.array(beside, mask=beside < 0))
+        write_parquet(out, table.replace_schema_metadata(notes), new)
+        return [f"pandas will read every column's name in {out.name} as text, since the added ones are."] * renamed
+
+    def _batches(self, rows: int) -> Iterator[list[pa.Array]]:
+        done = 0
+        with self._opened() as file:
+            for batch in file.iter_batches(rows):
+                yield [*batch.columns, *(pa.array(each[done : done + len(batch)]) for each in self._ranges.values())]
+                done += len(batch)
 
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
-        try:
-            with pq.ParquetFile(self.path) as file:
-                yield file
-        except (pa.ArrowInvalid, OSError) as error:
-            raise ValueError(f"{self.path.name} cannot be read: it may be damaged, or not Parquet ({error})") from None
+        with self.path.open("rb") as stream:  # a file that may not be read is not a damaged one
+            try:
+                yield pq.ParquetFile(stream)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+                raise ValueError(
+                    f"{self.path.name} cannot be read: it may be damaged, or not Parquet ({error})"
+                ) from None
 
 
-def write_parquet(out: Path, table: pa.Table, names: list[str], values: Any) -> None:
-    for name, column in zip(names, values.T, strict=True):
-        table = table.append_column(name, pa.array(column, from_pandas=True))
+def write_parquet(out: Path, table: pa.Table, added: pa.Table) -> None:
+    for name, column in zip(added.column_names, added.columns, strict=True):
+        table = table.append_column(name, column)
     pq.write_table(table, out)
+
+
+def _check_size(path: Path, file: pq.ParquetFile) -> None:
+    """The file states its pages' sizes, but not how often a page repeats a text. That is counted, unexpanded."""
+    groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+    parts = [(number, group.column(leaf)) for number, group in enumerate(groups) for leaf in range(group.num_columns)]
+    widths = {column.path: max(column.length, 1) for column in file.schema}
+    check_cells(path, sum(part.num_values for _, part in parts))
+    check_bytes(path, sum(part.total_uncompressed_size for _, part in parts))
+    size = sum(part.num_values * widths[part.path_in_schema] for _, part in parts)
+    check_bytes(path, size)
+
+    texts = [(number, part) for number, part in parts if part.physical_type == "BYTE_ARRAY"]
+    # Arrow cannot keep these encodings as a dictionary, so they are expanded a few rows at a time.
+    deltas = {part.path_in_schema for _, part in texts if any(name.startswith("DELTA") for name in part.encodings)}
+    with pq.ParquetFile(path, read_dictionary={part.path_in_schema for _, part in texts} - deltas) as coded:
+        for number, part in texts:
+            rows = 256 if part.path_in_schema in deltas else 65_536
+            for batch in coded.iter_batches(rows, [number], [part.path_in_schema]):
+                size += sum(map(_expanded_bytes, batch.columns))
+                check_bytes(path, size)
+
+
+def _expanded_bytes(cells: pa.Array) -> int:
+    if isinstance(cells, pa.ExtensionArray):
+        return _expanded_bytes(cells.storage)
+    if isinstance(cells, pa.DictionaryArray):
+        return pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0
+    if isinstance(cells, pa.StructArray):
+        return sum(map(_expanded_bytes, cells.flatten()))
+    return _expanded_bytes(cells.values) if pa.types.is_nested(cells.type) else cells.nbytes
+
+
+def _is_period(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", "") == "pandas.period"
+
+
+def _as_values(cells: pa.Array) -> list[Any]:
+    if getattr(cells.type, "extension_name", "").startswith("pandas."):
+        return cells.to_pandas().map(str, na_action="ignore").astype(object).where(_valid(cells), None).tolist()
+    if pa.types.is_float32(cells.type):  # or 0.1 would be written as 0.10000000149011612
+        cells = cells.cast(pa.string()).cast(pa.float64())
+    try:
+        return cells.to_pylist()
+    except OverflowError:  # a date outside Python's years, 1 to 9999
+        return cells.cast(pa.string()).to_pylist()
+
+
+def _valid(cells: pa.Array) -> np.ndarray:
+    return cells.is_valid().to_numpy(zero_copy_only=False)
 
 
 def _as_text(cells: pa.Array) -> pa.Array:
     """Typed cells take the same path as a text file's, so that a table is read alike in every format."""
-    if pa.types.is_duration(cells.type):
-        return pa.array(map(spell, cells.to_pylist()), pa.string())
+    if _is_period(cells.type):
+        cells = pa.array(cells.to_pandas().dt.start_time).cast(pa.timestamp("s"), safe=False)
+    elif pa.types.is_duration(cells.type) or getattr(cells.type, "extension_name", "") == "pandas.interval":
+        return pa.array(map(spell, _as_values(cells)), pa.string())
     try:
         return cells.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, records and bytes

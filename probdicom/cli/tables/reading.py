@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probdicom.cli.tables.kinds import kind_of, suspected_code, why_useless
-from probdicom.cli.tables.numbers import unit_of
+from probdicom.cli.tables.kinds import suspected_code, why_useless
 from probdicom.cli.tables.source import progress
 from probdicom.cli.tables.table import Table
 from probdicom.cli.tables.text import counted, fold, quoted
@@ -82,29 +81,35 @@ def read_labelled(
             f"{group or time!r} puts the labels in {counted(count, 'group')}; holding out needs {MIN_GROUPS}."
         )
 
-    set_aside = {index: "earlier predictions" for index, name in enumerate(table.names) if name in added_names(target)}
+    earlier = added_names(target)
+    set_aside = {index: "earlier predictions" for index, name in enumerate(table.names) if name in earlier}
     set_aside |= {index: "no name" for index, name in enumerate(table.names) if _NO_NAME.fullmatch(name)}
+    set_aside |= dict.fromkeys(table.source.index_columns - {time_index}, "the index")
     set_aside |= dict.fromkeys(ignored, "as asked") | ({} if group_index is None else {group_index: "the group"})
     inputs = {}
     for index in progress([index for index in range(table.width) if index != target_index], "Parsing", "column"):
         name = table.names[index] or f"column {index + 1}"
-        reason = set_aside.get(index)
+        reason = set_aside.get(index) or ("empty" if table.is_empty(index) else None)
         if reason is None:
-            kind = _kind(parser, index)
+            kind = parser.kind(index)
             column = parser.read(index, kind)
-            reason = why_useless(name, kind, pd.Series(column.values), labelled) if index != time_index else None
+            reason = why_useless(name, kind, column.values, labelled) if index != time_index else None
+            if reason and (stale := parser.uncalculated(column)):
+                reason = "formulas with no values"
+                parsed.warnings.append(f"{name!r} is left out. {stale}")
         if reason is not None:
             parsed.account[f"left out, {reason}"].append(name)
             continue
         inputs[name], recipe.kinds[name] = column.values, kind
         if kind == "category":
             recipe.levels[name] = list(column.values.categories)
-        if kind == "number" and (unit := unit_of(parser.sample(index))):
+        if kind == "number" and (unit := parser.unit(index)):
             recipe.units[name] = unit
         _note(parsed, parser, name, column)
     if not inputs:
         left_out = "; ".join(f"{quoted(names)}: {role}" for role, names in list(parsed.account.items())[1:])
-        raise ValueError(f"No column is left to predict {target!r} from ({left_out or 'it is the only one'}).")
+        message = f"No column is left to predict {target!r} from ({left_out or 'it is the only one'})."
+        raise ValueError(" ".join([message, *parsed.warnings[-1:]]))
 
     parsed.account = dict(sorted(parsed.account.items(), key=lambda item: item[0].startswith("left out")))
     parsed.warnings += _code_warnings({target: parsed.labels} | inputs, recipe)
@@ -118,11 +123,15 @@ def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Parsed:
     parser = Parser(table, conventions, recipe.conventions)
     parsed = Parsed(recipe, list(table.warnings))
     inputs = {}
-    for name, kind in progress(recipe.kinds.items(), "Parsing", "column"):
-        (index,) = table.find_all([name])
+    found = table.find_all(list(recipe.kinds))
+    for (name, kind), index in zip(progress(recipe.kinds.items(), "Parsing", "column"), found, strict=True):
+        if kind == "number":
+            table.use_stored_numbers(index)
         column = parser.read(index, kind, recipe.levels.get(name))
-        if name in recipe.units and (unit := unit_of(parser.sample(index))) not in ("", recipe.units[name]):
+        if name in recipe.units and (unit := parser.unit(index)) not in ("", recipe.units[name]):
             raise ValueError(f"{name!r} was in {recipe.units[name]} for the model, but is in {unit} here.")
+        if pd.isna(column.values).all() and (stale := parser.uncalculated(column)):
+            raise ValueError(f"The model needs {name!r}. {stale}")
         if kind != "category" and len(column.strays) and pd.isna(column.values).all():
             raise ValueError(f"{name!r} held {_KINDS[kind]} for the model, but holds {parser.name_strays(column)}.")
         inputs[name] = column.values
@@ -130,10 +139,6 @@ def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Parsed:
     parsed.warnings += _code_warnings(inputs, recipe)
     parsed.inputs, parsed.mark = _frame(inputs), parser.mark or "."
     return parsed
-
-
-def _kind(parser: Parser, index: int) -> str:
-    return kind_of(parser.table.names[index], parser.sample(index))
 
 
 def _frame(inputs: dict[str, Any]) -> pd.DataFrame:
@@ -146,7 +151,8 @@ def _note(parsed: Parsed, parser: Parser, name: str, column: Column) -> None:
     parsed.account[_KINDS[kind]].append(name)
     if len(column.strays):
         expected = "categories that the model knows" if kind == "category" else _KINDS[kind]
-        parsed.warnings.append(f"{name!r} holds {expected}, so {parser.name_strays(column)} counted as missing.")
+        warning = f"{name!r} holds {expected}, so {parser.name_strays(column)} counted as missing."
+        parsed.warnings.append(f"{warning} {parser.uncalculated(column)}".strip())
 
 
 def _labels(parser: Parser, index: int) -> tuple[np.ndarray, str]:
@@ -154,7 +160,7 @@ def _labels(parser: Parser, index: int) -> tuple[np.ndarray, str]:
     if len(column.strays):
         raise ValueError(
             f"The target {name!r} must hold numbers, but has {parser.name_strays(column)}. "
-            "Correct such cells, or name them with --missing to have them predicted."
+            + (parser.uncalculated(column) or "Correct such cells, or name them with --missing to have them predicted.")
         )
     blank = np.isnan(column.values)
     known = column.values[~blank]
@@ -176,7 +182,7 @@ def _groups(parser: Parser, index: int) -> np.ndarray:
 
 def _time_blocks(parser: Parser, index: int, labelled: np.ndarray) -> np.ndarray:
     """Stretches of time with about as many labels each. Rows with no time form one more."""
-    name, kind = parser.table.names[index], _kind(parser, index)
+    name, kind = parser.table.names[index], parser.kind(index)
     if kind in ("category", "text"):
         first = quoted(parser.sample(index)[:3].to_pylist())
         raise ValueError(f"--time needs dates or numbers, but {name!r} holds {first}. Try --group.")

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from probdicom.cli.tables.delimited import Delimited
+from probdicom.cli.tables.excel.workbook import Workbook
 from probdicom.cli.tables.layout import find_data
 from probdicom.cli.tables.numbers import plain_number
+from probdicom.cli.tables.packing import ending, is_packed
 from probdicom.cli.tables.parquet import Parquet
 from probdicom.cli.tables.source import Source
-from probdicom.cli.tables.text import Cells, counted, find_name, near_name, quoted, tidy, tidy_cells
-from probdicom.cli.tables.workbook import Workbook
+from probdicom.cli.tables.text import Cells, counted, find_names, near_name, quoted, tidy, tidy_cells
 
 FORMATS: dict[str, type[Source]] = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], Delimited),
@@ -25,19 +26,22 @@ FORMATS: dict[str, type[Source]] = {
 class Table:
     """Reads `path`. The `wanted` names tell the header from a title, and one sheet from another."""
 
-    def __init__(self, path: Path, wanted: Sequence[str], sheet: str | None = None) -> None:
-        self.source = source = _open(path, wanted, sheet)
+    def __init__(
+        self, path: Path, wanted: Sequence[str], sheet: str | None = None, encoding: str | None = None
+    ) -> None:
+        self.source = source = _open(path, wanted, sheet, encoding)
         self._stamp = self._stamp_now()
         self.names = _distinct([tidy(name) for name in source.names])
         self.find_all(wanted)  # before the long read
 
-        self._columns = source.columns()
-        self.width, self.height = len(self._columns), source.header + 1 + len(self._columns[0])
+        self._columns, positions = source.body()
+        self.width = len(self._columns)
         self.names += [""] * (self.width - len(self.names))
         self._data, skipped = find_data(self._columns)
         if not len(self._data):
             raise ValueError(f"{path.name} has a header but no rows.")
-        self.positions = self._data + source.header + 1  # in the file
+        self.positions = positions[self._data]  # in the file
+        self.height = positions[-1] + 1
         self.row_numbers = self.positions + source.first_row_number
 
         self.description = f"{path.name}: {counted(len(self._data), 'row')}, from {source.description}"
@@ -45,7 +49,7 @@ class Table:
             self.description += f", with the header in row {source.header + 1}"
         self.warnings = [source.doubt] if source.doubt else []
         self.warnings += [
-            f"Row {row + source.header + 1 + source.first_row_number} is taken for {what}, not data."
+            f"Row {positions[row] + source.first_row_number} is taken for {what}, not data."
             for row, what in sorted(skipped.items())
         ]
 
@@ -58,9 +62,15 @@ class Table:
         filled = self._data[pc.binary_length(cells).fill_null(0).to_numpy()[self._data] > 0]
         return tidy_cells(cells.take(filled[:: 1 + len(filled) // size]))
 
+    def is_empty(self, index: int) -> bool:
+        return self._columns[index].null_count == len(self._columns[index])
+
     def raw_cells(self, index: int) -> Cells:
         cells = self._columns[index]
         return cells if len(cells) == len(self._data) else cells.take(self._data)
+
+    def use_stored_numbers(self, index: int) -> None:
+        self._columns[index] = self.source.stored_numbers(index) or self._columns[index]
 
     def release(self) -> None:
         """Free the cells, which outweigh everything else. Writing reads the file again."""
@@ -68,15 +78,15 @@ class Table:
         pa.default_memory_pool().release_unused()
 
     def find_all(self, names: Sequence[str]) -> list[int]:
-        found = [find_name(name, self.names) if name.strip() else None for name in names]
+        found = find_names(names, self.names)
         exact = set(map(tidy, names)).intersection(self.names)  # if both t and T are wanted, t cannot serve as T
         missing = [
             name
             for name, index in zip(names, found, strict=True)
-            if index is None or (self.names[index] in exact and tidy(name) not in exact)
+            if index is None or not name.strip() or (self.names[index] in exact and tidy(name) not in exact)
         ]
         if missing:
-            others = [name for index, name in enumerate(self.names) if name and index not in found]
+            others = [self.names[index] for index in sorted(set(range(len(self.names))) - set(found))]
             hint = f"{self._hint(missing, others)} {self.source.doubt}".strip()
             raise ValueError(f"{self.source.path.name} has no column {quoted(missing)}. {hint}")
         return [index for index in found if index is not None]
@@ -106,19 +116,24 @@ class Table:
         return f"Its columns are {quoted(names, 20)}."
 
 
-def _open(path: Path, wanted: Sequence[str], sheet: str | None) -> Source:
+def _open(path: Path, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> Source:
     if not path.is_file():
         raise ValueError(f"{path} is not a file." if path.exists() else f"There is no file {path}.")
     if not path.stat().st_size:
         raise ValueError(f"{path.name} is empty.")
-    suffix = path.suffix.lower()
+    suffix = ending(path)
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise ValueError(f"{suffix} files cannot be read. Save {path.name} as .xlsx or .csv.")
-    if FORMATS.get(suffix) is Workbook:
-        return Workbook(path, wanted, sheet)
-    if sheet is not None:
+    form = FORMATS.get(suffix, Delimited)
+    if sheet is not None and form is not Workbook:
         raise ValueError(f"--sheet is for Excel workbooks, and {path.name} is not one.")
-    return Parquet(path) if FORMATS.get(suffix) is Parquet else Delimited(path, wanted)
+    if form is Delimited:
+        return Delimited(path, wanted, encoding)
+    if is_packed(path):
+        raise ValueError(f"Only text is read from a compressed file. Unpack {path.name} first.")
+    if encoding is not None:
+        raise ValueError(f"--encoding is for text files, and {path.name} is not one.")
+    return Workbook(path, wanted, sheet) if form is Workbook else Parquet(path)
 
 
 def _distinct(names: list[str]) -> list[str]:

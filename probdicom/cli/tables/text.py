@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 Cells: TypeAlias = pa.ChunkedArray  # one column; Arrow holds strings in far less memory than Python does
 BLANKS = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", "-", "--", "–", "—")
+UNCALCULATED = "=formula with no saved value"
 
-_INVISIBLE = re.compile("[\0\u200b\ufeff]")
+_INVISIBLE = re.compile("[\0\u200b\ufeff]|_x000D_")  # the last is a workbook's carriage return, as pandas exports it
 _POWER = re.compile("(?<=[0-9])(?=[²³¹⁰-⁻])")
 
 
@@ -29,6 +30,8 @@ def spell(value: Any) -> str:
 
 
 def tidy(text: str) -> str:
+    if text.isascii() and text.isalnum():
+        return text
     text = _POWER.sub("^", _INVISIBLE.sub("", text))  # or NFKC would turn 10³ into 103
     return " ".join(unicodedata.normalize("NFKC", text).replace("−", "-").split())
 
@@ -36,7 +39,7 @@ def tidy(text: str) -> str:
 def tidy_cells(cells: Cells) -> Cells:
     """`tidy` for a column. Most need only a trim, and the rest need Python once per distinct value."""
     cells = pc.ascii_trim_whitespace(cells.fill_null(""))
-    if not pc.any(pc.match_substring_regex(cells, "[^ -~]|  ")).as_py():
+    if not pc.any(pc.match_substring_regex(cells, "[^ -~]|  |_x000D_")).as_py():
         return cells
     distinct = cells.unique()
     return pa.array(map(tidy, distinct.to_pylist()), pa.string()).take(pc.index_in(cells, distinct))
@@ -44,15 +47,13 @@ def tidy_cells(cells: Cells) -> Cells:
 
 def fold(name: str) -> str:
     """What two spellings of one column's name have in common."""
-    return re.sub(r"[\s_]", "", tidy(name).casefold())
+    return tidy(name).casefold().replace(" ", "").replace("_", "")
 
 
-def find_name(name: str, names: Sequence[str]) -> int | None:
-    """Where `name` is: as it is spelt or, failing that, in another case or spacing."""
-    for form in (tidy, fold):
-        if found := [index for index, other in enumerate(names) if form(other) == form(name)]:
-            return found[0]
-    return None
+def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """Where each wanted name first is: as it is spelt or, failing that, in another case or spacing."""
+    spelt, folded = ({form(name): index for index, name in reversed([*enumerate(names)])} for form in (tidy, fold))
+    return [spelt.get(tidy(name), folded.get(fold(name))) for name in wanted]
 
 
 def near_name(name: str, names: Iterable[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from probdicom.cli.tables.dates import ORDERS, has_year_last, parse_dates, parse_hours
-from probdicom.cli.tables.numbers import evidence, parse_numbers
+from probdicom.cli.tables.kinds import kind_of
+from probdicom.cli.tables.numbers import Plain, evidence, parse_numbers, read_plain, unit_of
 from probdicom.cli.tables.table import Table
-from probdicom.cli.tables.text import BLANKS, Cells, counted, matches, only, quoted, tidy
+from probdicom.cli.tables.text import BLANKS, UNCALCULATED, Cells, counted, matches, quoted, tidy
+from probdicom.encoding.kinds import kind_of_numbers
 
 SAMPLE_ROWS = 2000
+_NULL = pa.scalar(None, pa.string())
 
 
 @dataclass
@@ -43,28 +46,38 @@ class Parser:
         codes = pa.chunked_array([self.missing], pa.string())
         point, comma = (parse_numbers(codes, mark) for mark in ".,")
         self._missing_numbers = np.where(np.isnan(point), comma, point)
+        self._blanks = pa.array([*BLANKS, *(code.lower() for code in self.missing)])
+        self._plain = lru_cache(1)(self._read_plain)  # a column is asked about several times, and then never again
+        self._plain_marks: dict[int, str | None] = {}
 
     @cached_property
     def mark(self) -> str | None:
         """The table's decimal mark, if its columns agree on one."""
         if self.given.mark:
             return self.given.mark
-        marks = set()
-        for index in set(range(self.table.width)) - self.table.source.typed_fractions:
-            cells = self.sample(index)
-            mark = evidence(cells).mark
-            if mark and np.isfinite(parse_numbers(cells, mark)).mean() > 0.5:
-                marks.add(mark)
+        marks = set(map(self._mark_shown, set(range(self.table.width)) - self.table.source.typed_fractions)) - {None}
         return marks.pop() if len(marks) == 1 else None
+
+    def kind(self, index: int) -> str:
+        name, plain = self.table.names[index], self._plain(index)
+        return kind_of_numbers(name, plain.values) if plain else kind_of(name, self.sample(index))
+
+    def unit(self, index: int) -> str:
+        return "" if self._plain(index) else unit_of(self.sample(index))
 
     def cells(self, index: int) -> Cells:
         return self._without_blanks(self.table.cells(index))
 
     def sample(self, index: int) -> Cells:
         """Filled cells from all over a column."""
-        return self._without_blanks(self.table.sample(index, SAMPLE_ROWS)).drop_null()
+        cells = self._without_blanks(self.table.sample(index, SAMPLE_ROWS))
+        return cells.filter(pc.not_equal(cells, UNCALCULATED))
 
     def read(self, index: int, kind: str, levels: list[str] | None = None) -> Column:
+        if kind == "number" and (plain := self._plain(index)):
+            cells = self.table.raw_cells(index)
+            if plain.evidence == (None, None, False) or self._mark_of(index, cells) == plain.mark:
+                return Column(cells, self._without_codes(plain.values), np.empty(0, int))
         cells = self.cells(index)
         values: Any
         if kind == "number":
@@ -74,13 +87,11 @@ class Parser:
         elif kind == "time":
             values = parse_hours(cells)
         elif kind == "category":
-            values = _categories(cells, levels)
+            values = _categories(_calculated(cells), levels)
         else:
-            values = pd.array(cells.to_numpy(), dtype="string")
+            values = pd.array(_calculated(cells).to_numpy(), dtype="string")
         strays = np.flatnonzero(pd.isna(values) & cells.is_valid().to_numpy())
-        if kind == "number":
-            values[np.isin(values, self._missing_numbers)] = np.nan
-        return Column(cells, values, strays)
+        return Column(cells, self._without_codes(values) if kind == "number" else values, strays)
 
     def name_strays(self, column: Column) -> str:
         named = [
@@ -90,18 +101,45 @@ class Parser:
         more = len(column.strays) - len(named)
         return ", ".join(named) + (f" and {counted(more, 'other cell')}" if more else "")
 
+    def uncalculated(self, column: Column) -> str:
+        """What to do about the column's formulas, if any of them has no value."""
+        if not len(column.strays) or pc.index(column.cells, UNCALCULATED).as_py() < 0:
+            return ""
+        return f"Its formulas have no values: open {self.table.source.path.name} in a spreadsheet, and save it."
+
     def _without_blanks(self, cells: Cells) -> Cells:
-        blanks = pa.array([*BLANKS, *(code.lower() for code in self.missing)])
-        return only(cells, ~pc.is_in(pc.utf8_lower(cells), blanks).to_numpy())
+        return pc.if_else(pc.is_in(pc.utf8_lower(cells), self._blanks), _NULL, cells)
+
+    def _without_codes(self, numbers: np.ndarray) -> np.ndarray:
+        return np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers) if self.missing else numbers
+
+    def _read_plain(self, index: int) -> Plain | None:
+        if self.table.is_empty(index):
+            return None
+        cells = self.table.raw_cells(index)
+        plain = (None if self.missing else read_plain(cells)) or read_plain(self._without_blanks(cells))
+        if plain is None or np.isnan(plain.values).all():
+            return None
+        self._plain_marks[index] = plain.evidence.mark
+        return plain
+
+    def _mark_shown(self, index: int) -> str | None:
+        if index in self._plain_marks or self._plain(index):
+            return self._plain_marks[index]
+        if self.table.is_empty(index):
+            return None
+        mark = evidence(cells := self.sample(index)).mark
+        return mark if mark and np.isfinite(parse_numbers(cells, mark)).mean() > 0.5 else None
 
     def _mark_of(self, index: int, cells: Cells) -> str:
         if index in self.table.source.typed_fractions:
             return "."
         if self.given.mark:
             return self.given.mark
-        if mark := evidence(self.sample(index)).mark:  # which spares most columns a full pass
+        plain = self._plain(index)
+        if not plain and (mark := evidence(self.sample(index)).mark):  # which spares most columns a full pass
             return mark
-        mark, doubtful, likely_thousands = evidence(cells)
+        mark, doubtful, likely_thousands = plain.evidence if plain else evidence(cells)
         if mark or doubtful is None:
             return mark or "."
         text = cells[doubtful].as_py()
@@ -140,7 +178,7 @@ class Parser:
     def _order_elsewhere(self) -> str | None:
         """The order that the table's other dates need, if they agree."""
         orders = set()
-        for cells in map(self.sample, range(self.table.width)):
+        for cells in (self.sample(index) for index in range(self.table.width) if not self._plain(index)):
             day, month = (int(np.isnat(parse_dates(cells, order)).sum()) for order in ORDERS)
             if day != month and min(day, month) < len(cells) / 2:
                 orders.add(ORDERS[month < day])
@@ -150,12 +188,16 @@ class Parser:
         return f"{cells[position].as_py()!r} in row {self.table.row_numbers[position]} of {self.table.names[index]!r}"
 
 
+def _calculated(cells: Cells) -> Cells:
+    return pc.if_else(pc.equal(cells, UNCALCULATED), _NULL, cells)
+
+
 def _categories(cells: Cells, levels: list[str] | None) -> pd.Categorical:
     """Each value in the spelling that `levels` gives it or, without them, in its commonest one."""
     counts = Counter({each["values"]: each["counts"] for each in cells.drop_null().value_counts().to_pylist()})
     spellings: dict[str, str] = {}
     for text in [text for text, _ in counts.most_common()] if levels is None else levels:
-        spellings.setdefault(_category_key(text), text)
+        spellings.setdefault(_category_key(tidy(text)), text)
     keys = sorted(spellings)
     codes = {key: code for code, key in enumerate(keys)}
     recoded = np.array([*(codes.get(_category_key(text), -1) for text in counts), -1])

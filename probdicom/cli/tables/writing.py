@@ -1,72 +1,99 @@
 """A table written back with columns added, in its own format or another."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from probdicom.cli.tables.delimited import Delimited, write_delimited
+from probdicom.cli.tables.excel.cells import MAX_COLUMNS, MAX_ROWS, MAX_TEXT
+from probdicom.cli.tables.excel.creating import write_workbook
+from probdicom.cli.tables.excel.workbook import Workbook
 from probdicom.cli.tables.numbers import plain_number
+from probdicom.cli.tables.packing import ending, is_packed
 from probdicom.cli.tables.parquet import write_parquet
-from probdicom.cli.tables.source import Added, Source, progress
+from probdicom.cli.tables.source import Added, Source
 from probdicom.cli.tables.table import FORMATS, Table
-from probdicom.cli.tables.text import BLANKS, Cells, quoted, tidy
-from probdicom.cli.tables.workbook import MAX_COLUMNS, MAX_ROWS, Workbook, write_workbook
+from probdicom.cli.tables.text import BLANKS, UNCALCULATED, Cells, quoted, tidy
+
+_ANOTHER_FORMAT = "Write a .csv or .parquet file."
 
 
 def check_writable(table: Table, out: Path, names: list[str]) -> None:
-    """Raise now what `write_table` would after the fit."""
+    """Raise now what `write_table` would after the fit. It needs the table's cells, so call it before `release`."""
     if taken := [name for name in names if tidy(name) in table.names]:
         raise ValueError(f"{table.source.path.name} already has {quoted(taken)}. Delete or rename them first.")
-    if _format(table, out) is Workbook and (table.height > MAX_ROWS or table.width + len(names) > MAX_COLUMNS):
-        raise ValueError(f"A sheet holds {MAX_ROWS:,} rows of {MAX_COLUMNS:,} columns. Write a .csv or .parquet file.")
+    form = _format(table, out)
+    if isinstance(table.source, form):
+        table.source.check_room(len(names))
+    elif form is Workbook:
+        if table.height > MAX_ROWS or table.width + len(names) > MAX_COLUMNS:
+            raise ValueError(f"A sheet holds {MAX_ROWS:,} rows of {MAX_COLUMNS:,} columns. {_ANOTHER_FORMAT}")
+        for index, name in enumerate(table.names):
+            if len(long := np.flatnonzero(pc.utf8_length(table.raw_cells(index)).to_numpy() > MAX_TEXT)):
+                raise ValueError(
+                    f"Row {table.row_numbers[long[0]]} of {name!r} has more than the {MAX_TEXT:,} characters that "
+                    f"Excel allows in a cell. {_ANOTHER_FORMAT}"
+                )
 
 
-def write_table(table: Table, out: Path, names: list[str], values: np.ndarray, mark: str) -> list[str]:
-    """Add `values` (rows of data, names) on the right. Returns any warnings."""
+def write_table(table: Table, out: Path, columns: Mapping[str, Any], mark: str) -> list[str]:
+    """Add `columns` on the right, each with a number or a text for every row of data. Returns any warnings.
+
+    None, NaN and "" leave a cell blank. Whole numbers with blanks among them come as a list, or as pandas' Int64.
+    """
     table.check_unchanged()
     source, form = table.source, _format(table, out)
-    added = Added(names, np.full((table.height, len(names)), np.nan), source.header, table.width)
-    added.values[table.positions] = values
+    new = pa.table({name: _with_blanks(values) for name, values in columns.items()})
+    added = Added(new, table.positions, source.header, table.width)
 
-    separator = "\t" if out.suffix.lower() in (".tsv", ".tab") else source.separator or ","
+    separator = "\t" if ending(out) in (".tsv", ".tab") else source.separator or ","
     if isinstance(source, form) and source.separator in (None, separator):
         return source.extend(out, added, mark)
-    typed = source.separator is None
-    mark = "." if typed else mark
-    rows = progress(added.beside(source.rows()), "Writing", total=table.height)
+    mark = "." if source.separator is None else mark
     if form is Delimited:
-        return write_delimited(out, rows, separator, mark, typed)
+        return write_delimited(out, source, added, separator, mark)
     if form is Workbook:
-        write_workbook(out, rows if typed else _with_numbers(rows, source.header, mark))
-    else:
-        columns = [_column(cells.take(table.positions - source.header - 1), mark) for cells in source.columns()]
-        own = [name or f"column {number}" for number, name in enumerate(table.names, 1)]
-        write_parquet(out, pa.table(columns, own), names, values)
+        return write_workbook(out, _workbook_rows(source, added, mark))
+    body = source.body()
+    data = np.searchsorted(body.positions, table.positions)
+    names = [name or f"column {number}" for number, name in enumerate(table.names, 1)]
+    write_parquet(out, pa.table([_column(cells.take(data), mark) for cells in body.columns], names), new)
     return []
 
 
 def _format(table: Table, out: Path) -> type[Source]:
-    suffix = out.suffix.lower()
-    if suffix == table.source.path.suffix.lower():
-        return type(table.source)
-    if suffix not in FORMATS or suffix == ".xlsm":
+    same = ending(out) == ending(table.source.path) and not (is_packed(table.source.path) and not ending(out))
+    form = type(table.source) if same else FORMATS.get(ending(out) or ".csv" * is_packed(out))
+    if form is None or (ending(out) == ".xlsm" and not same):
         raise ValueError(f"The name {out.name} does not say what to write. End it in .csv, .tsv, .xlsx or .parquet.")
-    return FORMATS[suffix]
+    if is_packed(out) and form is not Delimited:
+        raise ValueError(f"A {ending(out)} file is compressed already. Leave {out.suffix} off the name {out.name}.")
+    return form
 
 
-def _with_numbers(rows: Iterable[Sequence[Any]], header: int, mark: str) -> Iterator[Sequence[Any]]:
-    for position, row in enumerate(rows):
-        numbers = [plain_number(cell, mark) if isinstance(cell, str) and position > header else None for cell in row]
-        yield [cell if number is None else number for cell, number in zip(row, numbers, strict=True)]
+def _with_blanks(values: Any) -> pa.Array:
+    cells = pa.array(values, from_pandas=True)
+    if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+        return cells
+    cells = cells.cast(pa.string())
+    return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def _workbook_rows(source: Source, added: Added, mark: str) -> Iterator[Sequence[Any]]:
+    for position, (row, new) in enumerate(added.paired(source.rows())):
+        if source.separator and position > source.header:
+            row = [cell if (number := plain_number(cell, mark)) is None else number for cell in row]
+        yield added.padded(row, new) if new else row
 
 
 def _column(cells: Cells, mark: str) -> pa.Array | Cells:
     """Numbers, if every cell that is not blank is plainly one, and otherwise the text as it was."""
-    numbers = []
-    for text in cells.fill_null("").to_pylist():
+    cells, numbers = pc.if_else(pc.equal(cells, UNCALCULATED), "", cells).fill_null(""), []
+    for text in cells.to_pylist():
         numbers.append(plain_number(text, mark))
         if numbers[-1] is None and text.lower() not in BLANKS:
             return cells

@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 from probdicom.cli.tables.reading import read_labelled
 from probdicom.cli.tables.table import Table
 from probdicom.cli.tables.values import Conventions
+from probdicom.cli.tables.writing import check_writable, write_table
 
 
 @pytest.fixture
@@ -17,6 +21,19 @@ def read(tmp_path):
         return read_labelled(Table(path, [target], sheet), target, Conventions(list(missing), mark, order), **options)
 
     return read
+
+
+@pytest.fixture
+def add(tmp_path):
+    """Write a file back under `name` with the given columns or, without any, with one of 0.5, 1.5 and so on."""
+
+    def add(path, name, mark=".", target="y", encoding=None, **columns):
+        table, out = Table(path, [target], encoding=encoding), tmp_path / name
+        columns = columns or {"new": np.arange(len(table.positions)) + 0.5}
+        check_writable(table, out, list(columns))
+        return SimpleNamespace(path=out, warnings=write_table(table, out, columns, mark))
+
+    return add
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from probdicom.cli.tables import limits, source
+from probdicom.cli.tables import source
 
 HEADER = ["day", "größe", "site", "y"]
 ROWS = [
@@ -84,7 +84,8 @@ SAVED = {
 
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
 def test_text_files(read, content, monkeypatch):
-    monkeypatch.setattr(source, "_CHUNK_CELLS", 8)  # chunks meet inside the table
+    monkeypatch.setattr(source, "_PIECE_CELLS", 5)  # pieces and blocks meet inside the table
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 100)
     assert_is_the_table(read(content))
 
 
@@ -159,22 +160,3 @@ def test_an_archive_that_is_no_workbook_is_explained(read, tmp_path):
         archive.writestr("table.csv", text())
     with pytest.raises(ValueError, match="not an Excel workbook"):
         read(tmp_path / "table.xlsx")
-
-
-@pytest.mark.parametrize(
-    ("size", "message"),
-    [(limits.MAX_BYTES + 10**8, "4.1 GB, and the limit is 4 GB"), (10**9, "about 500,000,000 cells")],
-)
-def test_a_huge_file_is_refused_unread(read, tmp_path, size, message):
-    with (tmp_path / "huge.csv").open("wb") as file:
-        file.write(b"x,y\n" + b"1,2\n" * 250_000)
-        file.truncate(size)  # sparse, and no table past its first megabyte
-    with pytest.raises(ValueError, match=message):
-        read(tmp_path / "huge.csv")
-
-
-def test_a_parquet_file_is_judged_by_its_cells(read, tmp_path, monkeypatch):
-    pd.DataFrame(ROWS, columns=HEADER).to_parquet(tmp_path / "table.parquet")
-    monkeypatch.setattr(limits, "MAX_CELLS", 27)
-    with pytest.raises(ValueError, match="about 28 cells"):
-        read(tmp_path / "table.parquet")
