@@ -49,7 +49,7 @@ def test_the_index_of_results_lists_every_page():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_readme_example_runs_when_installed_outside_the_checkout(source, tmp_path):
+def test_the_readme_example_and_the_command_run_when_installed_outside_the_checkout(source, tmp_path):
     if source == "wheel":
         python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
         (package,) = tmp_path.glob("*.whl")
@@ -62,10 +62,27 @@ def test_the_readme_example_runs_when_installed_outside_the_checkout(source, tmp
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "probdicom"}
 
     program = examples(ROOT / "README.md") + "\nimport probdicom; print(probdicom.__file__)"
+    # The installed command runs in the same process, which spares a second import of PyTorch.
+    (tmp_path / "in.csv").write_text("x,y\n" + "".join(f"{row / 2},{row if row % 4 else ''}\n" for row in range(24)))
+    command = [
+        "probdicom",
+        "fill",
+        "in.csv",
+        "--target",
+        "y",
+        "--out",
+        "out.csv",
+        "--report",
+        "out.html",
+        "--effort",
+        "0.02",
+    ]
+    program += f"\nimport runpy, sys; sys.argv = {command}; runpy.run_path('site/bin/probdicom', run_name='__main__')"
     environment = os.environ | {"PYTHONPATH": str(site), "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1"}
-    printed, location = python("-c", program, cwd=tmp_path, env=environment).decode().splitlines()
+    printed, location, *verdict = python("-c", program, cwd=tmp_path, env=environment).decode().splitlines()
     assert Path(location).is_relative_to(site)
     assert float(printed.split()[-1]) > 0.2
+    assert verdict[-1].startswith("Wrote out.csv, with predictions for 6 blanks")
 
 
 def test_the_api_page_lists_the_public_names_and_no_others():

@@ -22,10 +22,11 @@ from probdicom import consensus
 from probdicom.consensus.potentials import _StudentT, is_gaussian
 from probdicom.consensus.priors import SharedErrors
 from probdicom.encoding import columns, encoder, features, scaling
-from probdicom.estimator import cues, held_out, joining, migration
+from probdicom.estimator import cues, held_out, integrity, joining, migration
 from probdicom.estimator.model import Model
 from probdicom.estimator.settings import changed_settings
 from probdicom.files import atomic
+from probdicom.limits import TooLargeError, check_archive
 from probdicom.training.prior_fit import FittedPrior
 from probdicom.training.scope import seeded
 from probdicom.views.neural.architectures import parse_architecture
@@ -78,7 +79,10 @@ def save(estimator: Any, path: str | os.PathLike[str], notes: dict[str, Any] | N
     arrays: dict[str, np.ndarray] = {}
     parts = {"settings": settings, "fitted": fitted, "target_shape": estimator._target_shape, "model": estimator._model}
     header = {"format": FORMAT, "version": VERSION, "written_by": probdicom.__version__, "notes": notes}
-    text = json.dumps(header | {name: _encode(part, arrays) for name, part in parts.items()}, default=_listed)
+    header = json.loads(
+        json.dumps(header | {name: _encode(part, arrays) for name, part in parts.items()}, default=_listed)
+    )
+    text = json.dumps(header | {"digest": integrity.digest(header, arrays)})
     arrays["header"] = np.frombuffer(text.encode(), np.uint8)
     with atomic(path) as partial, partial.open("wb") as file:
         np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
@@ -90,18 +94,24 @@ def load(estimator: Any, path: str | os.PathLike[str]) -> Any:
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                check_archive(Path(path), archive.zip, "It is too large to be a model.")
                 header = json.loads(archive["header"].tobytes())
                 if header["format"] != FORMAT:
                     raise damaged
                 if header["version"] <= VERSION:
-                    return _restore(estimator, header, archive)
+                    return _restore(estimator, header, dict(archive))
+        except TooLargeError:
+            raise
+        except integrity.DamageError as error:
+            raise ValueError(f"{path} is damaged: {error}. Fit it again, or get another copy.") from None
         except (
             BadZipFile,
             zlib.error,
             EOFError,
             OSError,
             AttributeError,
-            KeyError,
+            LookupError,
+            ArithmeticError,
             RuntimeError,
             TypeError,
             ValueError,
@@ -114,6 +124,7 @@ def load(estimator: Any, path: str | os.PathLike[str]) -> Any:
 
 
 def _restore(estimator: Any, header: dict[str, Any], arrays: Any) -> Any:
+    integrity.check_contents(header, arrays)
     settings, fitted, shape, model = (
         _decode(header[name], arrays) for name in ("settings", "fitted", "target_shape", "model")
     )
@@ -123,6 +134,8 @@ def _restore(estimator: Any, header: dict[str, Any], arrays: Any) -> Any:
         raise ValueError("Unknown attributes.")
     estimator.set_params(**settings)
     vars(estimator).update(fitted, _model=model, _target_shape=shape, notes_=header["notes"])
+    if header["version"] == 1:
+        integrity.check_prediction(estimator)
     return estimator
 
 

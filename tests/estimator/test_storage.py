@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -114,6 +115,52 @@ def test_a_damaged_foreign_or_newer_file_is_named(saved):
     rewrite(saved, lambda header, _: header.update(version=99))
     with pytest.raises(ValueError, match="version 99, from a newer probdicom"):
         probdicom.load(saved)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda header, _: header["fitted"]["dict"].update(held_out_rmse_=0.0),
+        lambda _, arrays: arrays.update({key: array[:1] for key, array in arrays.items() if array.shape == (3,)}),
+        lambda _, arrays: arrays.update({"0": arrays["0"][::-1]}),
+    ],
+)
+def test_any_change_to_a_saved_model_is_found(saved, change):
+    rewrite(saved, change)
+    with pytest.raises(ValueError, match="damaged: it has changed since it was saved"):
+        probdicom.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "change", "message"),
+    [
+        ("auto", "medians", lambda values: values[:1], "shapes in its encoder"),  # it would broadcast
+        ("auto", "roots", lambda values: values[:-1], "shapes in its trees"),
+        ("auto", "children", lambda values: values + 1, "shapes in its trees"),
+        ("auto", "kept", lambda values: values - 1, "negative position"),
+        ("auto", "kept", lambda values: values + 99, "truncated or damaged"),
+        ("auto", "threshold", lambda values: values * np.nan, "trees holds values that are not finite"),
+        ("auto", "scales", lambda values: values * np.nan, "committee holds values that are not finite"),
+        ("dicom-n-2", "x_scale", lambda values: values[:1], "shapes in its scaling"),
+        ("dicom-n-2", "std", lambda values: values * np.inf, "not finite"),
+    ],
+)
+def test_damage_to_a_model_of_version_1_is_found(tmp_path, name, field, change, message):
+    def damage(header, arrays):
+        key = re.search(rf'"{field}": {{"array": "(\d+)"', json.dumps(header))[1]
+        arrays[key] = change(arrays[key])
+
+    (path := tmp_path / "model").write_bytes((KEPT / f"{name}.v1.model").read_bytes())
+    rewrite(path, damage)
+    with pytest.raises(ValueError, match=message):
+        probdicom.load(path)
+
+
+def test_a_model_is_refused_for_what_it_would_unpack_to(tmp_path, monkeypatch):
+    monkeypatch.setattr("probdicom.limits.ALWAYS_UNPACKED_BYTES", 10**6)
+    np.savez_compressed(tmp_path / "model.npz", header=np.zeros(4 * 10**6, np.uint8))
+    with pytest.raises(ValueError, match="unpacks to some 4 MB"):
+        probdicom.load(tmp_path / "model.npz")
 
 
 def test_loading_unpickles_nothing(saved, tmp_path):
