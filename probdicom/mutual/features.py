@@ -1,4 +1,4 @@
-"""Reading hidden features out of a network that returns only its logits."""
+"""Reading hidden features out of a network that returns only its outputs."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -15,13 +15,16 @@ from probdicom.views.neural.layers import WEIGHTED_LAYERS
 class Activations(NamedTuple):
     """One draw of a peer on a batch, in at least float32. Feature maps are averaged over their positions."""
 
-    logits: Tensor  # (rows, classes)
+    outputs: Tensor  # (rows, classes or targets)
     shallow: Tensor  # (rows, features)
     deep: Tensor  # (rows, features)
 
 
-def read(peer: BayesianNetwork, x: Tensor, blocks: Sequence[str] | None) -> Activations:
-    """The features are the outputs of the two submodules `blocks`, or else the inputs of the last two layers run."""
+def read(peer: BayesianNetwork, x: Tensor, blocks: Sequence[str] | None, from_guide: bool = True) -> Activations:
+    """The features are the outputs of the two submodules `blocks`, or else the inputs of the last two layers run.
+
+    The weights are drawn from the guide, or else they are the sample sites of the peer's model.
+    """
     seen: deque[Tensor] = deque(maxlen=2)
     outputs: dict[nn.Module, Tensor] = {}
     layers = {peer.network.get_submodule(path): path for path in blocks or peer.layers}
@@ -35,17 +38,20 @@ def read(peer: BayesianNetwork, x: Tensor, blocks: Sequence[str] | None) -> Acti
             seen.append(_channels_first(layer, features))
 
     with tapped(layers, keep, outputs=bool(blocks)):
-        logits = peer(x)
+        result = peer(x) if from_guide else peer.model(x)
 
-    if not (isinstance(logits, Tensor) and logits.ndim == 2 and len(logits) == len(x)):
-        found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise ValueError(f"A network must return logits of shape ({len(x)} rows, classes); got {found}.")
+    if not (isinstance(result, Tensor) and result.ndim == 2 and len(result) == len(x)):
+        found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
+        raise ValueError(
+            f"A network must return logits of shape ({len(x)} rows, classes), or values of shape (rows, targets) "
+            f"in regression; got {found}."
+        )
     if blocks and (idle := [path for layer, path in layers.items() if layer not in outputs]):
         raise ValueError(f"Block {idle[0]!r} is never called by its network, so it has no features.")
     features = [outputs[layer] for layer in layers] if blocks else [_pool(tensor) for tensor in seen]
     if not features or any(tensor.shape[:-1] != (len(x),) for tensor in features):
         raise ValueError("Found no features with one row per input. Name two submodules that give them, in `blocks`.")
-    return Activations(_widen(logits), features[0], features[-1])
+    return Activations(_widen(result), features[0], features[-1])
 
 
 def _channels_first(module: nn.Module, features: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 """What is wrong with a user's networks or batches, said before it becomes an error deep inside PyTorch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from probdicom.mutual.features import Activations
 from probdicom.mutual.objective import Terms
@@ -54,51 +55,91 @@ def count_rows(loader: Any) -> int:
     return len(sampler.indices) if isinstance(sampler, torch.utils.data.SubsetRandomSampler) else rows
 
 
-def check_pair(batch: Any) -> tuple[Tensor, Tensor]:
+def check_unlabelled(unlabelled: Any, x: Tensor) -> None:
+    if isinstance(unlabelled, DataLoader) or not (isinstance(unlabelled, Sized) and len(unlabelled)):
+        raise TypeError("unlabelled must be a tensor of rows, or a data set with a length, such as loader.dataset.")
+    if (shape := inputs_of(unlabelled[0]).shape) != x.shape[1:]:
+        raise ValueError(f"An unlabelled row has shape {tuple(shape)}, but a labelled one {tuple(x.shape[1:])}.")
+
+
+def check_pair(batch: Any, regression: bool) -> tuple[Tensor, Tensor]:
     if not (isinstance(batch, Sequence) and len(batch) == 2 and all(isinstance(part, Tensor) for part in batch)):
         raise ValueError("Each training batch must be a pair of tensors, (inputs, labels).")
-    x, y = batch
-    if y.is_floating_point() or y.shape != x.shape[:1]:
-        raise ValueError(f"Labels must be integers of shape ({len(x)},); got {y.dtype} of shape {tuple(y.shape)}.")
-    if not x.isfinite().all():
-        raise ValueError("A training batch has inputs that are NaN or infinite.")
+    x, y = (part.clone() if part.is_inference() else part for part in batch)
+    if not regression and (y.is_floating_point() or y.shape != x.shape[:1]):
+        raise ValueError(
+            f"Labels must be integers of shape ({len(x)},); got {y.dtype} of shape {tuple(y.shape)}. "
+            "For regression, give Peers a noise_scale."
+        )
     return x, y
 
 
-def count_classes(readings: Sequence[Activations], terms: Terms) -> int:
-    """Also checks that the peers' outputs can be compared in the ways that `terms` asks for."""
-    classes = [reading.logits.shape[1] for reading in readings]
-    if len(set(classes)) > 1 or classes[0] < 2:
-        raise ValueError(f"The networks must return one logit for each of two or more classes; they return {classes}.")
+def count_outputs(readings: Sequence[Activations], terms: Terms, targets: Tensor | None) -> int:
+    """The number of classes, or in regression of `targets`. The peers must be comparable as `terms` asks, too."""
+    counts = [reading.outputs.shape[1] for reading in readings]
+    if targets is None and (len(set(counts)) > 1 or counts[0] < 2):
+        raise ValueError(f"The networks must return one logit for each of two or more classes; they return {counts}.")
+    if targets is not None and set(counts) != {targets[0].numel()}:
+        raise ValueError(f"The labels have {targets[0].numel()} targets, but the networks return {counts} values.")
     widths = [reading.deep.shape[-1] for reading in readings]
     if terms.feature_diversity and FEATURE_DISTANCES[terms.feature_distance].elementwise and len(set(widths)) > 1:
         raise ValueError(
             f"feature_distance={terms.feature_distance!r} needs features of one width, but the peers' are {widths}. "
             "'kl' and 'fused' compare any widths."
         )
-    return classes[0]
+    return counts[0]
 
 
 @dataclass
 class CheckedBatches:
-    """A loader's batches with their labels checked: on a GPU, one out of range would poison the whole process."""
+    """A loader's batches, checked, each followed by as many `unlabelled` rows, which are drawn with replacement.
+
+    Reading a verdict back from a GPU would stall every step, so batches there are judged when the epoch ends.
+    Their classes are clamped meanwhile: one out of range would poison the whole process.
+    """
 
     loader: Any
-    classes: int
+    classes: int | None  # None in regression
+    unlabelled: Any = None
 
     @property
     def generator(self) -> torch.Generator | None:
         return getattr(self.loader, "generator", None)  # a checkpoint keeps its state
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        for x, y in map(check_pair, self.loader):
-            low, high = map(int, y.aminmax())
-            if low < 0 or high >= self.classes:
-                raise ValueError(
-                    f"The networks return {self.classes} logits, so labels must be 0 to {self.classes - 1}; "
-                    f"got {low if low < 0 else high}."
-                )
-            yield x, y
+        waiting = []
+        for batch in self.loader:
+            x, y = check_pair(batch, regression=self.classes is None)
+            if self.unlabelled is not None:
+                x = torch.cat([x, self._draw(len(x)).to(x)])
+            extremes = torch.stack([end.float().to(x.device) for end in (*x.aminmax(), *y.aminmax())])
+            if extremes.is_cpu:
+                self._judge(extremes[None])
+            else:
+                waiting.append(extremes)
+            yield x, y if self.classes is None else y.clamp(0, self.classes - 1)
+        if waiting:
+            self._judge(torch.stack(waiting))
+
+    def _draw(self, count: int) -> Tensor:
+        if isinstance(self.unlabelled, Tensor):
+            return self.unlabelled[torch.randint(len(self.unlabelled), (count,), device=self.unlabelled.device)]
+        rows = torch.randint(len(self.unlabelled), (count,), device="cpu").tolist()
+        return torch.stack([inputs_of(self.unlabelled[row]) for row in rows])
+
+    def _judge(self, extremes: Tensor) -> None:
+        """`extremes` holds each batch's least and greatest input and label, (batches, 4)."""
+        inputs, labels = extremes.cpu().split(2, dim=1)
+        if not inputs.isfinite().all():
+            raise ValueError("A training batch has inputs that are NaN or infinite.")
+        if not labels.isfinite().all():
+            raise ValueError("A training batch has labels that are NaN or infinite. Pass such rows as `unlabelled`.")
+        low, high = map(int, labels.aminmax())
+        if self.classes is not None and (low < 0 or high >= self.classes):
+            raise ValueError(
+                f"The networks return {self.classes} logits, so labels must be 0 to {self.classes - 1}; "
+                f"got {low if low < 0 else high}."
+            )
 
 
 def inputs_of(batch: Any) -> Tensor:

@@ -1,4 +1,8 @@
-"""Pyro's ELBO, kept apart by run."""
+"""Pyro's ELBO, kept apart by site and by run.
+
+Pyro's own classes return one scalar, and read it back from the device at every step. These are the same sums
+over the same traces.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +13,7 @@ from pyro.distributions import Normal
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
+from torch.distributions import kl_divergence
 
 
 def run_losses(model: Callable[..., Any], guide: Callable[..., Any], *args: Any) -> Tensor:
@@ -16,16 +21,33 @@ def run_losses(model: Callable[..., Any], guide: Callable[..., Any], *args: Any)
 
     That plate holds the runs, and every latent site must be reparameterised. Shape: (runs,).
     """
-    with poutine.trace() as guide_tracer, CommonNoise():
-        guide(*args)
-    model_trace = poutine.trace(poutine.replay(model, guide_tracer.trace)).get_trace(*args)
-    return _log_density(guide_tracer.trace) - _log_density(model_trace)
+
+    def with_common_noise(*args: Any) -> None:
+        with CommonNoise():
+            guide(*args)
+
+    terms = site_losses(model, with_common_noise, *args).values()
+    total: Any = sum(term.reshape(term.shape[0], -1).sum(1) for term in terms)
+    return total
 
 
-def _log_density(trace: Any) -> Any:
-    sites = (site for site in trace.nodes.values() if site["type"] == "sample" and not site_is_subsample(site))
-    terms = (site["fn"].log_prob(site["value"]) * site["scale"] for site in sites)
-    return sum(term.reshape(term.shape[0], -1).sum(1) for term in terms)
+def site_losses(
+    model: Callable[..., Any], guide: Callable[..., Any], *args: Any, analytic_kl: bool = False
+) -> dict[str, Tensor]:
+    """Each site's share of the negative ELBO: `Trace_ELBO`'s, or with `analytic_kl` that of `TraceMeanField_ELBO`."""
+    drawn = poutine.trace(guide).get_trace(*args)
+    losses = {}
+    for name, site in poutine.trace(poutine.replay(model, drawn)).get_trace(*args).nodes.items():
+        if site["type"] != "sample" or site_is_subsample(site):
+            continue
+        p, value = site["fn"], site["value"]
+        if site["is_observed"]:
+            loss = -p.log_prob(value)
+        else:
+            q = drawn.nodes[name]["fn"]
+            loss = kl_divergence(q, p) if analytic_kl else q.log_prob(value) - p.log_prob(value)
+        losses[name] = loss * site["scale"]
+    return losses
 
 
 class CommonNoise(Messenger):

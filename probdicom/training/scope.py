@@ -1,5 +1,6 @@
 """Devices, seeds and Pyro's settings, chosen for one piece of work and restored after it."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -8,9 +9,13 @@ import torch
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
-    """The device called `name`; "auto" is the GPU if there is one."""
+    """The device called `name`; "auto" is the GPU if there is one that PyTorch can use."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        try:
+            return resolve_device("cuda" if torch.cuda.is_available() else "cpu")
+        except ValueError as error:
+            warnings.warn(f"Running on the CPU. {error}", stacklevel=2)
+            return torch.device("cpu")
     kind, _, index = str(name).partition(":")
     if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N'; got {name!r}.")
@@ -21,7 +26,15 @@ def resolve_device(name: str | torch.device) -> torch.device:
             f"device={str(name)!r} was asked for, but PyTorch finds {torch.cuda.device_count()} CUDA GPUs. "
             "Use 'cpu' or 'auto'."
         )
-    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+    try:  # a GPU too old or too new for this build of PyTorch is found, and fails at its first kernel
+        device = torch.device("cuda", int(index) if index else torch.cuda.current_device())
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        raise ValueError(
+            f"PyTorch {torch.__version__} cannot use this GPU: {str(error).splitlines()[0]}. "
+            "Install a build of PyTorch that supports it, or use device='cpu'."
+        ) from error
+    return device
 
 
 @contextmanager
@@ -29,13 +42,22 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed PyTorch inside the block, and give the caller's random state back after it.
 
     Pyro's sample sites and users' modules draw from the global generators, so a private one would not do.
+    cuDNN is held to its deterministic kernels meanwhile, or a seed would not fix a convolution's gradient.
     """
-    gpus = [device.index] if device is not None and device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+    kind, cudnn = "cpu" if device is None else device.type, torch.backends.cudnn
+    flags = cudnn.deterministic, cudnn.benchmark
+    with torch.random.fork_rng([device] * (kind in ("cuda", "mps")), device_type="mps" if kind == "mps" else "cuda"):
         torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu].manual_seed(seed)
-        yield
+        if kind == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        elif kind == "mps":
+            torch.mps.manual_seed(seed)
+        cudnn.deterministic, cudnn.benchmark = True, False
+        try:
+            yield
+        finally:
+            cudnn.deterministic, cudnn.benchmark = flags
 
 
 def isolated_pyro() -> AbstractContextManager:

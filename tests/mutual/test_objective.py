@@ -1,14 +1,16 @@
 from dataclasses import replace
+from itertools import permutations
 
-import pyro
 import pytest
 import torch
-from pyro import poutine
 from pyro.infer import TraceMeanField_ELBO
 from scipy.special import softmax
 from scipy.stats import entropy
 from torch import nn
+from torch.distributions import Normal, kl_divergence
+from torch.nn import functional as F
 
+from probdicom.mutual import Peers
 from probdicom.mutual.features import read
 from probdicom.mutual.objective import MutualObjective, Terms
 from probdicom.training.scope import isolated_pyro, seeded
@@ -30,16 +32,19 @@ DIVERSITY = {f"param-{kind}": dict(parameter_diversity=1, parameter_distance=kin
 
 
 def small_peers(count):
-    return [
-        BayesianNetwork(nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 3)))
-        for _ in range(count)
-    ]
+    return Peers(
+        nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 3)) for _ in range(count)
+    ).networks
 
 
-def losses(peers, batch, **terms):
+def loss(peers, batch, noise_scale=None, **terms):
     """On the same draw of the weights at every call."""
     with seeded(1), isolated_pyro():
-        return MutualObjective(peers, replace(ALONE, **terms), rows=5000).losses(*batch)
+        return MutualObjective(peers, replace(ALONE, **terms), rows=5000, noise_scale=noise_scale)(batch)[0]
+
+
+def gradient(value, peers):
+    return torch.cat([g.flatten() for g in torch.autograd.grad(value, [loc for peer in peers for loc in peer.locs])])
 
 
 @pytest.fixture
@@ -47,49 +52,51 @@ def batch():
     return torch.randn(10, 4), torch.randint(3, (10,))
 
 
-def test_a_lone_loss_is_pyros_elbo_per_row(batch):
+def test_the_loss_is_pyros_elbo_of_the_peers_program(batch):
     peers = small_peers(2)
-
-    def model(x, y):
-        with poutine.scale(scale=0.1):
-            logits = peers[0].model(x)
-        with pyro.plate("rows", 5000, subsample=torch.arange(len(x))):
-            pyro.sample("y", pyro.distributions.Categorical(logits=logits), obs=y)
-
-    with seeded(1), isolated_pyro():
-        expected = TraceMeanField_ELBO().differentiable_loss(model, poutine.scale(peers[0].guide, 0.1), *batch)
-    torch.testing.assert_close(losses(peers, batch)[0], expected / 5000)
+    objective = MutualObjective(peers, Terms(0.1, 1, 3, 1, 2, "ot", "fused"), rows=5000)
+    with seeded(1):
+        pyros = TraceMeanField_ELBO().differentiable_loss(objective.model, objective.guide, *batch)
+    with seeded(1):
+        ours = objective(batch)[0]
+    torch.testing.assert_close((ours, gradient(ours, peers)), (pyros, gradient(pyros, peers)))
 
 
-def test_distillation_is_the_mean_kl_from_the_other_peers(batch):
-    peers = small_peers(3)
+def test_lone_peers_pay_their_cross_entropy_and_their_tempered_kl_per_row(batch):
+    peers = small_peers(2)
+    with seeded(1):
+        expected = sum(F.cross_entropy(peer(batch[0]), batch[1]) + 0.1 * peer.kl()[0] / 5000 for peer in peers)
+    torch.testing.assert_close(loss(peers, batch), expected)
+
+
+def test_distillation_is_the_mean_kl_from_the_other_peers_on_labelled_and_unlabelled_rows(batch):
+    peers, batch = small_peers(3), (batch[0], batch[1][:4])
     with seeded(1), torch.no_grad():
-        own, *others = (softmax(peer(batch[0]).double().numpy() / 0.5, axis=1) for peer in peers)
-    expected = sum(0.5**2 * entropy(other, own, axis=1).mean() for other in others) / 2
-    added = losses(peers, batch, distillation=1, temperature=0.5) - losses(peers, batch)
-    assert added[0].item() == pytest.approx(expected, rel=1e-4)
+        softened = [softmax(peer(batch[0]).double().numpy() / 0.5, axis=1) for peer in peers]
+    expected = sum(0.5**2 * entropy(other, own, axis=1).mean() for own, other in permutations(softened, 2)) / 2
+    added = loss(peers, batch, distillation=1, temperature=0.5) - loss(peers, batch)
+    assert added.item() == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("terms", DIVERSITY.values(), ids=DIVERSITY)
-def test_a_peers_loss_sends_no_gradient_into_the_others(terms, batch):
-    peers = small_peers(3)
-    losses(peers, batch, distillation=1, **terms)[1].backward()
-    assert all(weight.grad.any() for weight in peers[1].parameters())
-    assert not any(w.grad is not None and w.grad.any() for peer in peers[::2] for w in peer.parameters())
+def test_in_regression_the_consensus_has_the_gradient_of_gaussian_likelihoods_and_their_distillation(batch):
+    peers, x, y = small_peers(3), batch[0], torch.randn(4, 3)
+    with seeded(1):
+        each = [Normal(peer(x), 0.4) for peer in peers]
+    expected = sum(-Normal(own.loc[:4], 0.4).log_prob(y).sum(1).mean() for own in each)
+    for own, other in permutations(each, 2):
+        expected = expected + 0.7 * kl_divergence(Normal(other.loc.detach(), 0.4), own).sum(1).mean() / 2
+    found = loss(peers, (x, y), noise_scale=0.4, distillation=0.7, kl_weight=0)
+    torch.testing.assert_close(gradient(found, peers), gradient(expected, peers))
 
 
 def test_every_diversity_term_has_a_gradient_that_matters_in_resnet20():
-    peers = [BayesianNetwork(cifar_resnet(20, 10)) for _ in range(2)]
+    peers = Peers([cifar_resnet(20, 10) for _ in range(2)]).networks
     batch = torch.randn(16, 3, 8, 8), torch.randint(10, (16,))
-
-    def gradient(**terms):
-        return torch.cat([g.flatten() for g in torch.autograd.grad(losses(peers, batch, **terms)[0], peers[0].locs)])
-
     # The likelihood's gradient on a small batch is mostly noise, so the yardstick is the prior's steady pull.
-    elbo = gradient()
-    prior = (elbo - gradient(kl_weight=0)).norm()
+    elbo = gradient(loss(peers, batch), peers[:1])
+    prior = (elbo - gradient(loss(peers, batch, kl_weight=0), peers[:1])).norm()
     for name, terms in DIVERSITY.items():
-        assert (gradient(**terms) - elbo).norm() > 0.1 * prior, name
+        assert (gradient(loss(peers, batch, **terms), peers[:1]) - elbo).norm() > 0.1 * prior, name
 
 
 def test_default_features_are_the_inputs_of_the_last_two_layers():

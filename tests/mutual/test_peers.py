@@ -96,6 +96,47 @@ def test_feature_diversity_acts_on_narrow_signed_features_from_the_first_step(di
     assert pushed[-1]["feature_fused"] > 1.1 * plain[-1]["feature_fused"]
 
 
+def test_regressors_learn_a_curve_and_agree_on_the_unlabelled_rows_that_they_saw():
+    x, beyond = torch.linspace(-1, 1, 32)[:, None], torch.linspace(2, 4, 32)[:, None]
+    networks = [nn.Sequential(nn.Linear(1, 16), nn.ReLU(), nn.Linear(16, 1)) for _ in range(2)]
+    gaps = []
+    for unlabelled in None, TensorDataset(beyond):
+        peers = Peers(networks, noise_scale=0.1)
+        loader = DataLoader(TensorDataset(x, x[:, 0].sin()), 8, shuffle=True)
+        fit(peers, loader, epochs=10, learning_rate=0.05, unlabelled=unlabelled, feature_diversity=0)
+        assert (peers.predict(x).ensemble - x.sin()).square().mean().sqrt() < 0.12  # a constant's is 0.53
+        gaps.append(peers.predict(beyond).peers.diff(dim=0).abs().mean())
+    assert gaps[1] < 0.5 * gaps[0]
+
+
+@pytest.mark.parametrize(
+    ("y", "unlabelled", "message"),
+    [
+        (torch.zeros(4, 2), None, "labels have 2 targets"),
+        (torch.full((4,), torch.nan), None, "Pass such rows as `unlabelled`"),
+        (torch.zeros(4), torch.zeros(9, 3), r"unlabelled row has shape \(3,\)"),
+        (torch.zeros(4), DataLoader(torch.zeros(9, 64)), "loader.dataset"),
+    ],
+)
+def test_bad_regression_data(y, unlabelled, message):
+    peers = Peers([mlp(classes=1), mlp(classes=1)], noise_scale=1.0)
+    with pytest.raises((TypeError, ValueError), match=message):
+        fit(peers, DataLoader(TensorDataset(torch.randn(4, 64), y), 4), unlabelled=unlabelled)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_peers_built_and_fitted_without_gradients_train_all_the_same(mode, digits):
+    def trained():
+        torch.manual_seed(0)
+        peers = Peers([nn.Sequential(nn.BatchNorm1d(64), mlp()) for _ in range(2)])
+        fit(peers, DataLoader(TensorDataset(digits[0][:16] + 0, digits[1][:16]), 8), unlabelled=digits[2] + 0)
+        return peers.state_dict()
+
+    with mode():
+        inside = trained()
+    torch.testing.assert_close(inside, trained(), rtol=0, atol=0)
+
+
 def test_loading_a_finished_fit_says_that_nothing_was_trained(loader, tmp_path):
     fit(Peers([mlp(), mlp()]), loader, checkpoint=tmp_path / "fit.pt")
     with pytest.warns(UserWarning, match="nothing was trained"):

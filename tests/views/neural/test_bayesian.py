@@ -6,7 +6,9 @@ import pyro
 import pytest
 import torch
 from pyro import poutine
-from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
+from pyro.contrib.autoname import scope
+from pyro.distributions import Normal
+from pyro.infer import SVI, Predictive, Trace_ELBO, TraceMeanField_ELBO, autoguide
 from torch import nn
 
 from probdicom import BayesianNetwork
@@ -72,6 +74,64 @@ def test_stock_svi_trains_the_pair_without_the_global_store():
     assert losses[-1] < 0.5 * losses[0]
     assert not any(map(torch.equal, before.parameters(), bayesian.parameters()))
     assert not list(pyro.get_param_store())
+
+
+def normalised():
+    return nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.Linear(4, 1))
+
+
+def all_moved(before, after):
+    return not any(map(torch.equal, before.parameters(), after.parameters()))
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["named", "scoped"])
+def test_any_number_of_networks_train_beside_a_users_own_site(named):
+    networks = {name: BayesianNetwork(normalised(), name=name if named else "") for name in "abc"}
+    before, x = copy.deepcopy(networks), torch.randn(9, 3)
+
+    def each(part):
+        parts = {name: getattr(network, part) for name, network in networks.items()}
+        return [(call if named else scope(call, prefix=name))(x) for name, call in parts.items()]
+
+    def model():
+        loc = sum(each("model")) + pyro.sample("offset", Normal(0.0, 1.0))
+        pyro.sample("y", Normal(loc, 0.1).to_event(), obs=x[:, :1])
+
+    def guide():
+        each("guide")
+        pyro.sample("offset", Normal(pyro.param("offset_loc", torch.tensor(0.0)), 0.1))
+
+    SVI(model, guide, pyro.optim.Adam({}), Trace_ELBO()).step()
+    assert all(all_moved(before[name], networks[name]) for name in networks)
+    assert list(pyro.get_param_store()) == ["offset_loc"]
+    assert pyro.param("offset_loc") != 0
+
+
+@pytest.mark.parametrize("kind", ["AutoNormal", "AutoNormalMessenger", "AutoDelta", "AutoLowRankMultivariateNormal"])
+def test_pyros_own_guides_train_the_weights_and_the_point_estimates(kind):
+    network, x = BayesianNetwork(normalised(), name="net"), torch.randn(9, 3)
+    before = copy.deepcopy(network.network)
+
+    def model(y=None):
+        loc = network.model(x)[:, 0]
+        with pyro.plate("rows", 9):
+            pyro.sample("y", Normal(loc, 0.1), obs=y)
+
+    guide = getattr(autoguide, kind)(model, init_loc_fn=autoguide.init_to_sample)
+    svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), Trace_ELBO())
+    losses = [svi.step(x[:, 0]) for _ in range(25)]
+    assert min(losses[-5:]) < 0.5 * losses[0]
+    assert all_moved(before, network.network)
+    weights = Predictive(model, num_samples=2, return_sites=["net." + name for name in network.posterior()])()
+    assert Predictive(model, weights)()["y"].shape == (2, 9)
+
+
+def test_a_clash_of_names_and_a_plate_around_the_weights_are_explained():
+    first, second, x = BayesianNetwork(normalised()), BayesianNetwork(normalised()), torch.randn(9, 3)
+    with pytest.raises(RuntimeError, match="its own name="):
+        poutine.trace(lambda: first.model(x) + second.model(x)).get_trace()
+    with pytest.raises(ValueError, match="outside any plate"), pyro.plate("rows", 9):
+        first.model(x)
 
 
 def test_views_that_have_already_run_can_be_made_bayesian():

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.distributions import Normal
 
 from probdicom.training.batches import Batch, Batches
 from probdicom.training.dicom import DiCoMObjective
@@ -8,7 +9,7 @@ from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
 from probdicom.views.neural.bayesian import BayesianNetwork
 from probdicom.views.neural.distances import fuse, neighbour_kl, wasserstein
-from probdicom.views.neural.diversity import flat_guides, pairs
+from probdicom.views.neural.diversity import FEATURE_DISTANCES, PARAMETER_DISTANCES, closeness, flat_guides, pairs
 from probdicom.views.neural.networks import ModuleViews, MultiBranch, MultiNetwork
 from probdicom.views.neural.objective import BayesianDiCoMObjective, fused_features
 
@@ -43,6 +44,16 @@ def test_the_parameter_distance_covers_a_views_own_weights_and_moves_only_that_v
     torch.testing.assert_close(distance, expected)
     (gradient,) = torch.autograd.grad(distance, views.locs[-2])
     assert gradient.flatten(2).any(-1).tolist() == [[False] * 3, [True, False, False]]
+
+
+@pytest.mark.parametrize(
+    "distance", [*PARAMETER_DISTANCES.values(), *(kind.between for kind in FEATURE_DISTANCES.values())]
+)
+def test_what_one_network_pays_sends_no_gradient_into_the_others(distance):
+    values = torch.rand(3, 5, 4, requires_grad=True)
+    items = [Normal(own, own + 1) for own in values] if distance in PARAMETER_DISTANCES.values() else list(values)
+    closeness(distance, items, torch.tensor(10.0))[1].sum().backward()
+    assert values.grad.flatten(1).any(1).tolist() == [False, True, False]
 
 
 def test_each_run_and_view_gets_its_own_features():
