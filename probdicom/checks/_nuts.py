@@ -17,6 +17,7 @@ MIN_ESS_PER_CHAIN = 100
 MAX_RHAT = 1.05  # at the smallest ESS allowed, chains that have mixed often exceed 1.01 by chance
 
 
+@torch.inference_mode(False)  # which also lifts a caller's no_grad
 def nuts(
     model: Callable[[], Any],
     *,

@@ -2,11 +2,14 @@
 
 from probdicom.consensus.conditionals import log_marginal, posterior, predictive
 from probdicom.consensus.potentials import student_t
-from probdicom.consensus.priors import Asymmetric, HeavyTailed, Heteroscedastic, Prior
+from probdicom.consensus.priors import Asymmetric, Biased, Correlated, HeavyTailed, Heteroscedastic, Prior
 from probdicom.consensus.programs import collapsed, guide, model
+from probdicom.consensus.tempering import tempered
 
 __all__ = [
     "Asymmetric",
+    "Biased",
+    "Correlated",
     "HeavyTailed",
     "Heteroscedastic",
     "Prior",
@@ -17,4 +20,5 @@ __all__ = [
     "posterior",
     "predictive",
     "student_t",
+    "tempered",
 ]

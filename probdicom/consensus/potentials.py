@@ -1,10 +1,11 @@
 """A potential says how a reading scatters around the consensus: `(f_c, scale) -> distribution`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from pyro import poutine
 from pyro.distributions import Normal, StudentT
 from torch import Tensor
 
@@ -28,7 +29,63 @@ class _StudentT:
     df: float
 
     def __call__(self, f_c: Tensor, scale: Tensor) -> StudentT:
-        return StudentT(self.df, f_c, scale)
+        return StudentT(f_c.new_full((), self.df), f_c, scale)  # a Python number would be copied to the device
+
+
+@dataclass(frozen=True, eq=False)
+class Settled:
+    """A potential whose own sample sites hold `values`. If `centred`, it is shifted so that its mean is `f_c`."""
+
+    potential: Potential
+    values: Mapping[str, Tensor]
+    centred: bool = False
+
+    def __call__(self, f_c: Tensor, scale: Tensor) -> Any:
+        with poutine.block(), poutine.condition(data=dict(self.values)):
+            if self.centred:
+                f_c = f_c - self.potential(torch.zeros_like(scale), scale).mean
+            return self.potential(f_c, scale)
+
+
+def settle(view_potential: Potential, label_potential: Potential, scales: Tensor, centre: bool = False) -> list[Any]:
+    """Draw the sites inside both potentials, once, for all rows and every later call. A name in both is one site.
+
+    `scales`, (M,), lends its shape, dtype and device. With `centre`, a lopsided label's mean becomes `f_c`.
+    """
+    values: dict[str, Tensor] = {}
+    settled = []
+    for potential, shape, is_label in (view_potential, scales.shape[-1:], False), (label_potential, (), True):
+        if not (is_gaussian(potential) or isinstance(potential, _StudentT | Settled)):
+            known = dict(values)
+            with poutine.block(hide_fn=lambda msg, known=known: msg["name"] in known), poutine.trace() as tracer:
+                reading = poutine.condition(potential, known)(scales.new_zeros(shape), scales.new_ones(shape))
+            own = {name: site["value"] for name, site in tracer.trace.nodes.items() if site["type"] == "sample"}
+            values |= own
+            centred = centre and is_label and 0 < abs(mean_of(reading, scales.new_ones(())).item()) < torch.inf
+            potential = Settled(potential, own, centred) if own or centred else potential
+        settled.append(potential)
+    return settled
+
+
+def require_settled(potential: Potential, scales: Tensor) -> None:
+    """A closed form has no way to infer a site, and would draw it anew from its prior at every call."""
+    if is_gaussian(potential) or isinstance(potential, _StudentT | Settled | type):
+        return
+    with poutine.block():
+        trace = poutine.trace(potential).get_trace(torch.zeros_like(scales), torch.ones_like(scales))
+    if trace.stochastic_nodes:
+        raise ValueError(
+            f"The potential samples {trace.stochastic_nodes[0]!r}, which a closed form cannot infer. Put it in a "
+            "Prior, and use fit_prior or pass on **prior.assumptions(x, n_views)."
+        )
+
+
+def mean_of(reading: Any, like: Tensor) -> Tensor:
+    """NaN if it has none, or none that is known."""
+    try:
+        return reading.mean
+    except NotImplementedError:
+        return torch.full_like(like, torch.nan)
 
 
 def is_gaussian(potential: Potential) -> bool:
@@ -50,7 +107,8 @@ def combine(groups: Sequence[Observed]) -> Normal:
     values = _join([values for values, _, _ in groups])
     loc, variance = precision_weighted(values, _join([scales**-2 for _, scales, _ in groups]))
     if any(not is_gaussian(potential) for _, _, potential in groups):
-        loc = groups[0][0].quantile(0.5, dim=-1)
+        first, scales, _ = groups[0]
+        loc = torch.where(scales.isinf(), torch.nan, first).nanquantile(0.5, dim=-1)
         for _ in range(_REWEIGHTINGS):
             precisions = [_effective_precision(group, loc, variance) for group in groups]
             loc, variance = precision_weighted(values, _join(precisions))
@@ -62,9 +120,11 @@ def _effective_precision(readings: Observed, loc: Tensor, variance: Tensor) -> T
     values, scales, potential = readings
     if is_gaussian(potential):
         return scales**-2
+    missing = scales.isinf()
+    scales = scales.masked_fill(missing, 1.0)
     squared = (values - loc[..., None]).square() + variance[..., None] + 1e-2 * scales.square()
     near, far = potential(scales.new_zeros(()), scales).log_prob(torch.stack([0.8 * squared, 1.2 * squared]).sqrt())
-    return 2 * (near - far) / (0.4 * squared)
+    return (2 * (near - far) / (0.4 * squared)).masked_fill(missing, 0.0)
 
 
 def _join(tensors: list[Tensor]) -> Tensor:

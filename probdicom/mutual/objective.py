@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from probdicom import consensus
+from probdicom.consensus.programs import factor
 from probdicom.consensus.tempering import Temper
 from probdicom.mutual.features import Activations, read
 from probdicom.training.elbo import site_losses
@@ -139,8 +140,7 @@ class MutualObjective(nn.Module):
 
 
 def _penalise(name: str, penalties: Tensor) -> None:
-    with penalties.device:  # or `factor` would move its argument to the default device
-        pyro.factor(name, -penalties.sum())
+    factor(name, -penalties.sum())
 
 
 def _taught(student: Tensor, teacher: Tensor) -> Tensor:
