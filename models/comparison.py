@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from sklearn.metrics import root_mean_squared_error
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from probdicom import DiCoMRegressor
@@ -21,6 +22,15 @@ def two_networks(seed: int, **settings: Any) -> DiCoMRegressor:
 def errors(truth: ArrayLike, paper: ArrayLike, ours: ArrayLike) -> dict[str, float]:
     paper_rmse, our_rmse = root_mean_squared_error(truth, paper), root_mean_squared_error(truth, ours)
     return {"RMSE, paper's model": paper_rmse, "RMSE, this model": our_rmse, "ratio": our_rmse / paper_rmse}
+
+
+def label_scores(name: str, label: Any, y: Tensor) -> dict[str, float]:
+    """Of the distribution `label` as it stands, with no conformal step."""
+    return {
+        f"RMSE, {name}": root_mean_squared_error(y, label.mean),
+        f"log density, {name}": label.log_prob(y).mean().item(),
+        f"90 % interval covers, {name}": ((label.cdf(y) - 0.5).abs() < 0.45).double().mean().item(),
+    }
 
 
 def compare(description: str | None, **trials: Callable[[int, Figure], dict[str, float]]) -> None:

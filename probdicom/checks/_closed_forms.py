@@ -116,7 +116,7 @@ def _rows(
     views = torch.as_tensor(views)
     if views.ndim != 2 or not views.numel() or views.isinf().any() or views.isnan().all(1).any():
         raise ValueError(
-            f"views must be finite, or NaN where some are missing, and of shape (rows, M); got shape {tuple(views.shape)}."
+            f"views must be (rows, M), and finite or, for some of a row, NaN; got shape {tuple(views.shape)}."
         )
     views, errors = views.detach().to("cpu", torch.float64, copy=True), {}
     if biases is not None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
@@ -29,13 +30,15 @@ def check_draw(prior: Prior, trace: Any) -> None:
 
 
 def check_potentials(prior: Prior, n_views: int) -> None:
-    """It draws from the global generator, and needs validation off."""
+    """The part of the contract that needs no inputs."""
     scales = torch.full((n_views,), 0.7, device="cpu")
     f_c = torch.tensor([-1.5, 2.0], device="cpu")[:, None].expand(-1, n_views)
-    if not is_gaussian(prior.view_potential):
-        _check(prior.view_potential, "view_potential", f_c, scales)
-    if not is_gaussian(prior.label_potential):
-        _check(prior.label_potential, "label_potential", f_c[:, 0], scales[0])
+    unvalidated = pyro.settings.context(validate_distributions_pyro=False, validate_distributions_torch=False)
+    with torch.random.fork_rng([]), torch.device("cpu"), pyro.get_param_store().scope(), unvalidated:
+        if not is_gaussian(prior.view_potential):
+            _check(prior.view_potential, "view_potential", f_c, scales)
+        if not is_gaussian(prior.label_potential):
+            _check(prior.label_potential, "label_potential", f_c[:, 0], scales[0])
 
 
 def _check(potential: Potential, name: str, f_c: Tensor, scale: Tensor) -> None:
@@ -44,7 +47,7 @@ def _check(potential: Potential, name: str, f_c: Tensor, scale: Tensor) -> None:
         both = poutine.trace(potential).get_trace(f_c, 2 * scale.expand_as(f_c))
         reading = both.nodes["_RETURN"]["value"]
         support = reading.support
-    except (AttributeError, TypeError) as error:
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a function (f_c, scale) -> distribution of real readings: {error}") from error
     if support is not constraints.real:
         kind = "discrete" if support.is_discrete else "bounded"

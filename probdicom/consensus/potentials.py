@@ -8,6 +8,7 @@ import torch
 from pyro import poutine
 from pyro.distributions import Normal, StudentT
 from torch import Tensor
+from torch.distributions import Chi2, Distribution
 
 Potential = Callable[[Tensor, Tensor], Any]
 Observed = tuple[Tensor, Tensor, Potential]  # values (..., K), their scales (..., K), their potential
@@ -29,7 +30,23 @@ class _StudentT:
     df: float
 
     def __call__(self, f_c: Tensor, scale: Tensor) -> StudentT:
-        return StudentT(f_c.new_full((), self.df), f_c, scale)  # a Python number would be copied to the device
+        f_c = torch.as_tensor(f_c)
+        return _DeviceStudentT(f_c.new_full((), self.df), f_c, scale)
+
+
+class _DeviceStudentT(StudentT):
+    """PyTorch's copies a number to the device whenever one is built, for a χ² that only sampling needs."""
+
+    def __init__(self, df: Tensor, loc: Tensor, scale: Tensor) -> None:
+        self.df, self.loc, self.scale = torch.broadcast_tensors(df, loc, torch.as_tensor(scale, device=loc.device))
+        Distribution.__init__(self, self.df.shape)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> StudentT:
+        return _DeviceStudentT(self.df.expand(batch_shape), self.loc, self.scale)
+
+    @property
+    def _chi2(self) -> Chi2:  # type: ignore[override]
+        return Chi2(self.df)
 
 
 @dataclass(frozen=True, eq=False)

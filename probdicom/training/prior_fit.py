@@ -1,4 +1,4 @@
-"""Fitting a prior's scales to views that are held fixed."""
+"""Fitting a prior's sites to views that are held fixed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ from tqdm.auto import tqdm
 from probdicom import consensus
 from probdicom.consensus import Prior
 from probdicom.consensus.conditionals import like
-from probdicom.consensus.potentials import is_gaussian
+from probdicom.consensus.contract import check_draw, check_potentials
+from probdicom.consensus.priors import Assumptions
 from probdicom.consensus.tempering import Agreement, Labels, TemperedConsensus, check_kappa_div
 from probdicom.training.scope import isolated_pyro, seeded
 from probdicom.training.unconstrained import Unconstrained, Values
@@ -33,33 +34,36 @@ class FittedPrior:
     n_views: int
     values: dict[str, Tensor]
 
-    def scales(self, x: Array) -> tuple[Tensor, Tensor]:
-        """The views' scales (rows, M) and the label's (rows,) at the inputs `x` (rows, inputs)."""
+    def assumptions(self, x: Array) -> Assumptions:
+        """The prior's, at the inputs `x` (rows, inputs)."""
         x = _tensor(x)
         if x.ndim != 2:
             raise ValueError(f"Expected x (rows, inputs); got {tuple(x.shape)}.")
-        values = {name: like(x, value) for name, value in self.values.items()}
-        with poutine.block(), poutine.condition(data=values):
-            scales, y_scale = self.prior.scales(x, self.n_views)
-        return like(x, scales).expand(len(x), self.n_views), like(x, y_scale).expand(len(x))
+        with poutine.block(), poutine.condition(data={name: like(x, value) for name, value in self.values.items()}):
+            return self.prior.assumptions(x, self.n_views)
+
+    def scales(self, x: Array) -> tuple[Tensor, Tensor]:
+        """The views' scales (rows, M) and the label's (rows,) at the inputs `x` (rows, inputs)."""
+        assumed = self.assumptions(x)
+        return assumed["scales"], assumed["y_scale"]
 
     def posterior(self, views: Array, x: Array | None = None) -> Normal:
         """The consensus of `views` (rows, M)."""
         views, x = _tensors(views, x)
-        scales, _ = self.scales(x)
-        return consensus.posterior(views, scales, view_potential=self.prior.view_potential)
+        return consensus_of(views, self.assumptions(x))
 
     def predictive(self, views: Array, x: Array | None = None) -> Normal | MixtureSameFamily:
         """The distribution of a new label, given `views` (rows, M)."""
         views, x = _tensors(views, x)
-        return consensus.predictive(
-            views,
-            *self.scales(x),
-            view_potential=self.prior.view_potential,
-            label_potential=self.prior.label_potential,
-        )
+        return consensus.predictive(views, **self.assumptions(x))
 
 
+def consensus_of(views: Tensor, assumed: Assumptions) -> Normal:
+    biases, loadings, potential = assumed["biases"], assumed["loadings"], assumed["view_potential"]
+    return consensus.posterior(views, assumed["scales"], view_potential=potential, biases=biases, loadings=loadings)
+
+
+@torch.inference_mode(False)  # which also lifts a caller's no_grad
 def fit_prior(
     prior: Prior,
     views: Array,
@@ -70,9 +74,9 @@ def fit_prior(
     seed: int = 0,
     verbose: bool = False,
 ) -> FittedPrior:
-    """Infer the scales of `prior` from `views` (rows, M), labels `y` (rows,) and inputs `x` (rows, inputs).
+    """Infer the sites of `prior` from `views` (rows, M), labels `y` (rows,) and inputs `x` (rows, inputs).
 
-    NaN in `y` marks an unlabelled row. The views must not have been trained on these labels.
+    NaN marks an unlabelled row in `y`, and a missing view in `views`. The views must not have been trained on these labels.
     `kappa_div=0` believes the model, in which views that agree are accurate. Views that share errors
     call for `kappa_div=1`, which judges them by the labels alone.
     """
@@ -80,18 +84,23 @@ def fit_prior(
     y = torch.as_tensor(y, dtype=views.dtype, device=views.device)
     if y.shape != views.shape[:1]:
         raise ValueError(f"Expected views (rows, M) and y (rows,); got {tuple(views.shape)} and {tuple(y.shape)}.")
-    if not (views.isfinite().all() and x.isfinite().all()) or y.isinf().any():
-        raise ValueError("views, x and y must be finite, apart from NaN in y for an unlabelled row.")
+    if views.isinf().any() or y.isinf().any() or not x.isfinite().all():
+        raise ValueError("views, x and y must be finite, apart from NaN for a missing view or label.")
+    if views.isnan().all(1).any():
+        raise ValueError(
+            f"Every view is missing from row {int(views.isnan().all(1).int().argmax())}. Leave such rows out."
+        )
+    views, y, x = (part.detach().clone() for part in (views, y, x))  # those of inference mode take no gradient
     check_kappa_div(torch.tensor([kappa_div], device="cpu"))
 
     sites = latent_sites(prior, x, views.shape[1])
     with tqdm(desc="scales", unit="step", delay=2, leave=False, disable=not verbose) as bar:
-        return most_probable(PriorModel(prior, views.detach(), y, x, kappa_div, seed), sites, bar.update)
+        return most_probable(PriorModel(prior, views, y, x, kappa_div, seed), sites, bar.update)
 
 
 @dataclass(frozen=True)
 class PriorModel:
-    """The consensus model of fixed `views`, with the scales that `prior` draws."""
+    """The consensus model of fixed `views`, under whatever `prior` draws."""
 
     prior: Prior
     views: Tensor
@@ -103,17 +112,17 @@ class PriorModel:
     def log_joint(self, values: Values) -> Tensor:
         """Of the sites' `values` and the data. Where `f_c` is sampled it is the ELBO, always of the same draw."""
         with poutine.trace() as tracer, poutine.condition(data=values):
-            scales, y_scale = self.prior.scales(self.x, self.views.shape[1])
-        scales, y_scale = like(self.views, scales).expand_as(self.views), like(self.views, y_scale).expand_as(self.y)
-        tempered, labelled = TemperedConsensus(self.prior.view_potential, self.prior.label_potential), ~self.y.isnan()
+            assumed = self.prior.assumptions(self.x, self.views.shape[1])
+        log_prior, labelled = tracer.trace.log_prob_sum(), ~self.y.isnan()
         if self.kappa_div == 1 and labelled.all():  # agreement has no weight
-            label = consensus.predictive(self.views, scales, y_scale, **tempered.potentials)
-            return tracer.trace.log_prob_sum() + label.log_prob(self.y).sum()
-        agreement = Agreement(self.views, scales, 1 - self.kappa_div * labelled.to(self.views))
-        labels = Labels(self.views[labelled], scales[labelled], self.y[labelled], y_scale[labelled], 1.0)
+            return log_prior + consensus.predictive(self.views, **assumed).log_prob(self.y).sum()
+        errors = assumed["biases"], assumed["loadings"]
+        agreement = Agreement(self.views, assumed["scales"], 1 - self.kappa_div * labelled.to(self.views), *errors)
+        own = [part[labelled] for part in (self.views, assumed["scales"], self.y, assumed["y_scale"])]
+        labels = Labels(*own, 1.0, *(None if part is None else part[labelled] for part in errors))  # type: ignore
+        tempered = TemperedConsensus(assumed["view_potential"], assumed["label_potential"])
         with seeded(self.seed, self.views.device):
-            loss = Trace_ELBO().differentiable_loss(tempered.model, tempered.guide, agreement, labels)
-        return tracer.trace.log_prob_sum() - loss
+            return log_prior - Trace_ELBO().differentiable_loss(tempered.model, tempered.guide, agreement, labels)
 
 
 def most_probable(model: PriorModel, sites: Unconstrained, advance: Callable[[], Any] = lambda: None) -> FittedPrior:
@@ -130,22 +139,11 @@ def most_probable(model: PriorModel, sites: Unconstrained, advance: Callable[[],
 
 def latent_sites(prior: Prior, x: Tensor, n_views: int) -> Unconstrained:
     """The prior's latent sites. On the way, a few draws show whether it keeps the contract."""
-    name = f"{type(prior).__name__}.scales"
+    check_potentials(prior, n_views)
     with seeded(0, x.device), pyro.get_param_store().scope():
-        traces = [poutine.trace(prior.scales).get_trace(x, n_views) for _ in range(20)]
+        traces = [poutine.trace(prior.assumptions).get_trace(x, n_views) for _ in range(20)]
     for trace in traces:
-        if trace.param_nodes:
-            raise ValueError(f"{name} has the parameter {trace.param_nodes[0]!r}. Give it a prior, with pyro.sample.")
-        returned: Any = trace.nodes["_RETURN"]["value"]
-        try:
-            scales, y_scale = (like(x, part) for part in returned)
-            scales.expand(len(x), n_views), y_scale.expand(len(x))
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise ValueError(f"{name} must return scales that broadcast to (rows, M) and to (rows,).") from error
-        if (scales <= 0).any() or (y_scale < 0).any():
-            raise ValueError(f"{name} must return positive scales, whatever it draws.")
-        if not (is_gaussian(prior.label_potential) or y_scale.all()):
-            raise ValueError(f"{name} must return a positive y_scale, since the label's potential is not Gaussian.")
+        check_draw(prior, trace)
     names = [name for name, _ in traces[0].iter_stochastic_nodes() if not site_is_subsample(traces[0].nodes[name])]
     return Unconstrained([trace.nodes for trace in traces], names)
 

@@ -4,12 +4,12 @@ import pyro
 import pytest
 import torch
 from pyro import poutine
-from pyro.infer import Trace_ELBO
+from pyro.infer import SVI, Predictive, Trace_ELBO
 from pyro.infer.autoguide import AutoNormal
-from references import integrate
+from references import equation_10, integrate
 from scipy import stats
 
-from probdicom.consensus import collapsed, guide, log_marginal, model, student_t
+from probdicom.consensus import Biased, collapsed, guide, log_marginal, model, student_t, tempered
 
 SCALES = torch.tensor([0.3, 0.7, 1.5], dtype=torch.float64)
 
@@ -77,3 +77,51 @@ def test_the_heavy_tailed_elbo_is_a_close_lower_bound_with_an_outlying_label():
 def test_a_heavy_tailed_label_without_a_scale_is_refused():
     with pytest.raises(ValueError, match="positive y_scale"):
         model(torch.zeros(4, 3), 1.0, torch.zeros(4), label_potential=student_t())
+
+
+@pytest.mark.parametrize("y_scale", [0.0, 0.4])
+@pytest.mark.parametrize("options", [{}, {"guide": guide}], ids=["alone", "guided"])
+def test_pyros_predictive_draws_the_consensus_a_label_and_new_views(y_scale, options):
+    views, scales = torch.tensor([[1.0, 2.0], [-3.0, 0.0]]), torch.tensor([0.3, 0.6])
+    draws = Predictive(model, num_samples=4000, parallel=True, **options)(views, scales, y_scale=y_scale)
+    mean, variance = torch.tensor([1.2, -2.4]), 0.072  # by hand: the weights are 0.8 and 0.2
+    for found, extra in (draws["f_c"], 0), (draws["y"], y_scale**2), (draws["new_views"][..., 1], 0.36):
+        found = found.reshape(4000, 2)
+        torch.testing.assert_close(found.mean(0), mean, rtol=0, atol=0.04)
+        torch.testing.assert_close(found.var(0), torch.full((2,), variance + extra), rtol=0.08, atol=0)
+
+
+def test_a_prior_predictive_check_draws_the_priors_sites_too():
+    views = torch.randn(5, 3)
+    draws = Predictive(lambda: model(views, **Biased().assumptions(views, 3)), num_samples=20)()
+    assert draws["y"].shape == (20, 5)
+    assert (draws["biases"].std(0) > 0.2).all()
+
+
+@pytest.mark.parametrize("potential", [pyro.distributions.Normal, lambda *both: pyro.distributions.Normal(*both)])
+def test_the_tempered_program_has_the_gradient_of_equation_10(potential):
+    """The second potential is not recognised as Gaussian, so its gradient is that of a draw, and right on average."""
+    views, y = torch.randn(7, 1, 3, dtype=torch.float64, requires_grad=True), torch.randn(7, 1, dtype=torch.float64)
+    y[3:] = math.nan
+    copies = views.expand(-1, 3000, -1), 0.5**0.5, y.expand(-1, 3000)
+    options = {"kappa_div": 0.3, "kappa_csc": 0.8, "view_potential": potential}
+    loss = Trace_ELBO().differentiable_loss(tempered, lambda *_, **__: None, *copies, **options) / (3 * 3000)
+    expected = equation_10(views[:3], y[:3], views[3:], 0.3, 0.8)
+    tolerance = 1e-10 if isinstance(potential, type) else 0.03
+    torch.testing.assert_close(
+        *(torch.autograd.grad(value, views) for value in (loss, expected)), rtol=0, atol=tolerance
+    )
+
+
+def test_the_tempered_program_trains_a_users_views_in_stock_svi():
+    x = torch.linspace(-1, 1, 40)[:, None]
+    y = (2 * x[:, 0]).where(torch.arange(40) % 4 == 0, math.nan)
+
+    def program():
+        views = x * pyro.param("slopes", torch.tensor([-1.0, 0.0, 1.0]))
+        tempered(views, 0.7, y, kappa_div=0.5, kappa_csc=0.1, view_potential=student_t())
+
+    svi = SVI(program, lambda: None, pyro.optim.Adam({"lr": 0.1}), Trace_ELBO())
+    for _ in range(70):
+        svi.step()
+    torch.testing.assert_close(pyro.param("slopes"), torch.full((3,), 2.0), rtol=0, atol=0.25)

@@ -81,3 +81,11 @@ def test_two_views_that_share_an_error_do_not_outvote_a_good_one_at_kappa_div_1(
 def test_bad_input_is_named(prior, views, y, options, message):
     with pytest.raises(ValueError, match=message):
         fit_prior(prior, views, y, **options)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_fit_without_gradients_is_the_same_fit(mode):
+    views, y = torch.randn(30, 2), torch.randn(30)
+    with mode():
+        inside = fit_prior(Asymmetric(), views + 0, y + 0)
+    torch.testing.assert_close(inside.values, fit_prior(Asymmetric(), views, y).values)

@@ -34,8 +34,11 @@ def parse_architecture(
     """The method called `name`, on a user's `modules` if there are any."""
     if modules is not None:
         _check_modules(modules)
-    if augment is not None and not callable(augment):
-        raise ValueError(f"augment must be a function from a tensor of rows to a tensor; got {augment!r}.")
+    each = augment if isinstance(augment, list | tuple) else None
+    if augment is not None and not all(map(callable, each or [augment])):
+        raise ValueError(
+            f"augment must be a function from a tensor of rows to a tensor, or a list of them; got {augment!r}."
+        )
 
     match = re.fullmatch(r"(dicom|bayes)-([nb])-([1-9]\d*)", "dicom-n-1" if name == "supervised" else str(name))
     if match is None:
@@ -48,6 +51,11 @@ def parse_architecture(
         raise ValueError(
             f"method={name!r} does not describe the {len(modules)} modules in views; "
             f"use 'dicom-n-{len(modules)}' or 'bayes-n-{len(modules)}'."
+        )
+    if each is not None and (method.branched or len(each) != method.n_views):
+        raise ValueError(
+            f"A list in augment needs one function for each network: 'dicom-n-{len(each)}' or 'bayes-n-{len(each)}'. "
+            f"Got method={name!r}."
         )
     return method
 

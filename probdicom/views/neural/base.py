@@ -1,7 +1,7 @@
 """What all views share."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from pyro.nn import PyroModule
 from torch import Tensor, nn
 from torch.distributions import Normal
 
-Augmentation = Callable[[Tensor], Tensor]
+Augmentation = Callable[[Tensor], Tensor] | Sequence[Callable[[Tensor], Tensor]]  # one for all views, or one each
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,11 @@ class Views(LocalModule):
         """For each view, the two layers whose inputs are its shallow and its deep features."""
         raise NotImplementedError
 
-    def augmented(self, x: Tensor) -> Tensor:
+    def augmented(self, x: Tensor, view: int = 0) -> Tensor:
         if not self.training:
             return x
-        augmented = self.augment(x.clone())  # a user's function may work in place
+        augment = self.augment if callable(self.augment) else self.augment[view]
+        augmented = augment(x.clone())  # a user's function may work in place
         if not isinstance(augmented, Tensor) or augmented.shape != x.shape:
             got = tuple(augmented.shape) if isinstance(augmented, Tensor) else type(augmented).__name__
             raise ValueError(f"augment must return a tensor of its input's shape {tuple(x.shape)}; got {got}.")

@@ -26,7 +26,7 @@ class MultiNetwork(Views):
         self.head = _head(runs, n_views, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        copies = torch.stack([self.augmented(x) for _ in range(self.n_views)])  # (M, rows, inputs)
+        copies = torch.stack([self.augmented(x, view) for view in range(self.n_views)])  # (M, rows, inputs)
         return self.head(self.body(copies)).movedim(1, -1)
 
     def feature_layers(self) -> list[tuple[nn.Module, nn.Module]]:
@@ -64,7 +64,7 @@ class ModuleViews(Views):
     def forward(self, x: Tensor) -> Tensor:
         views = []
         for index, member in enumerate(self.members):
-            view = member(self.augmented(x))
+            view = member(self.augmented(x, index))
             if view.shape[:1] != x.shape[:1] or view.shape[1:].numel() != self.outputs:
                 raise ValueError(
                     f"views[{index}] returned shape {tuple(view.shape)} for {len(x)} rows; "
