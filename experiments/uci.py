@@ -19,7 +19,8 @@ from methods import Protocol
 from studies import study
 from studies.scoring import KEYS
 from studies.uci import paper_tables, report
-from studies.uci.cell import DEFAULT, JOINT, cell_of, run
+from studies.uci.brought import OwnPrior, OwnTable
+from studies.uci.cell import DEFAULT, JOINT, cell_of, run, takes_a_prior
 from studies.uci.data import BUNDLED, available, load_split
 
 from probdicom.datasets import UCI_TASKS
@@ -65,6 +66,16 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         f"Also ablation-1, ablation-2, ablation-3, ablation-2-3, {', '.join(methods.names())}",
     )
     parser.add_argument(
+        "--prior",
+        nargs="+",
+        type=OwnPrior,
+        default=[],
+        metavar="MODULE:CLASS",
+        help="priors, from a module or a .py file: auto and each of DiCoM's methods get a further row under each",
+    )
+    parser.add_argument("--table", type=Path, metavar="FILE", help="your own, in place of the default data sets")
+    parser.add_argument("--target", metavar="COLUMN", help="the column of --table to predict")
+    parser.add_argument(
         "--labels", nargs="+", type=study.at_least(MIN_LABELS), metavar="N", help="label budgets (default: 300)"
     )
     parser.add_argument("--compile", action="store_true", help="compile deterministic DiCoM's step (needs C++)")
@@ -72,6 +83,12 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     args.study = list(paper_tables.STUDIES if "all" in args.study else dict.fromkeys(args.study))
     named = [name for key in args.study for name in paper_tables.STUDIES[key].methods] + (args.methods or [])
     args.methods = list(dict.fromkeys(named or ["supervised", "dicom-n-2", "dicom-b-2", DEFAULT]))
+    if (args.table is None) != (args.target is None):
+        parser.error("--table and --target go together.")
+    if args.prior and not any(map(takes_a_prior, args.methods)):
+        parser.error("None of --methods takes a prior. Add auto, or one of DiCoM's.")
+    if len({prior.name for prior in args.prior}) < len(args.prior):
+        parser.error("Two priors have one name, so their rows could not be told apart.")
     args.out = args.out or Path("results", f"uci-{args.protocol}")
     return args
 
@@ -91,7 +108,7 @@ def tables(cells: list[dict[str, Any]]) -> dict[str, pd.DataFrame]:
         row |= fit
     table = pd.DataFrame(rows)
     return {
-        "results": table.reindex(columns=[*KEYS, "rmse", "log_density", "coverage", "kappa_div", "kappa_csc"]),
+        "results": table.reindex(columns=[*KEYS, "rmse", "log_density", "coverage", "kappa_div", "kappa_csc", "crps"]),
         "grid": pd.concat(grids or [pd.DataFrame(columns=KEYS)]),
         "timings": table.reindex(columns=[*KEYS, "seconds"]),  # apart, so that results.csv is reproducible
     }
@@ -101,20 +118,32 @@ def main(argv: list[str] | None = None) -> int:
     args = parse_arguments(argv)
     protocol = replace(PROTOCOLS[args.protocol], compile=args.compile)
     seeds = args.seeds or SEEDS[args.protocol]
-    with study.exit_on_bad_input():
+    table = args.table and OwnTable(args.table, args.target)
+    with study.exit_on_bad_input():  # a missing file or too large a budget fails now, not an hour in
         tasks = [
-            (dataset, labels)
-            for dataset in args.datasets or available(DATASETS[args.protocol])
+            (dataset, labels, "")
+            for dataset in args.datasets or ([] if table else available(DATASETS[args.protocol]))
             for labels in args.labels or ([100] if dataset == BUNDLED else [300, 100] if args.study else [300])
         ]
-        for task in tasks:  # a missing file or too large a budget fails now, not an hour in
-            load_split(*task, seeds[0])
+        for dataset, labels, _ in tasks:
+            load_split(dataset, labels, seeds[0])
+        for labels in (args.labels or [table.default_labels]) if table else ():
+            table.split(labels, seeds[0], encoded=False)
+            tasks.append((table.name, labels, table.fingerprint))
+        for prior in args.prior:
+            prior.load()
 
+    rows = []
+    for method in args.methods:
+        rows.append((cell_of(method), ""))
+        rows += [(f"{method}+{prior.name}", prior.fingerprint) for prior in args.prior if takes_a_prior(method)]
     cells = [
-        {"dataset": dataset, "method": cell_of(method), "labels": labels, "seed": seed}
-        for seed, (dataset, labels), method in product(seeds, tasks, args.methods)
+        {"dataset": dataset, "method": method, "labels": labels, "seed": seed}
+        | ({"fingerprint": of_table + of_prior} if of_table or of_prior else {})
+        for seed, (dataset, labels, of_table), (method, of_prior) in product(seeds, tasks, rows)
     ]
-    run_cell = partial(run, protocol=protocol, device=str(args.device), verbose=args.jobs == 1)
+    options = {"protocol": protocol, "device": str(args.device), "verbose": args.jobs == 1}
+    run_cell = partial(run, **options, priors=args.prior, table=table)
     finished, status = study.run_cells(run_cell, cells, asdict(protocol), args)
 
     written = tables(finished)

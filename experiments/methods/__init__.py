@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.distributions import Distribution
 
 from probdicom.training.batches import Batch
 
@@ -67,7 +68,8 @@ class Fit(NamedTuple):
 
     predict: Predict
     search: Mapping[str, ArrayLike]  # a column per setting, and `validation_loss`, with an entry per setting tried
-    spread: Callable[[Tensor], Tensor] | None = None  # by default, that of the validation residuals
+    spread: Callable[[Tensor], Tensor] | None = None  # of a Gaussian; by default, that of the validation residuals
+    label: Callable[[Tensor], Distribution] | None = None  # in that Gaussian's place, over float64 labels
 
 
 def names() -> list[str]:

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.stats import norm
 from sklearn.metrics import root_mean_squared_error as rmse
+from torch.distributions import Distribution
 
 from probdicom import DiCoMRegressor
 from probdicom.datasets import Split
+from probdicom.training.scope import seeded
 from studies.study import mean_and_deviation
 
 KEYS = ["dataset", "method", "labels", "seed"]
@@ -26,6 +29,23 @@ def scores(y: np.ndarray, mean: np.ndarray, std: np.ndarray, interval: np.ndarra
         "log_density": float(norm.logpdf(y, mean, std).mean()),
         "coverage": float(np.mean((lower <= y) & (y <= upper))),
         "width": float(np.mean(upper - lower)),
+    }
+
+
+def own_scores(y: np.ndarray, label: Distribution) -> dict[str, float]:
+    """Of any distribution over (rows,). CRPS is twice the pinball loss, averaged over 500 evenly spread quantiles."""
+    truth, tail = torch.from_numpy(y), (1 - LEVEL) / 2
+    levels = torch.cat([truth.new_tensor([tail, 1 - tail]), (torch.arange(500) + 0.5) / 500])[:, None]
+    try:
+        quantiles = label.icdf(levels)
+    except NotImplementedError:
+        with seeded(0):
+            quantiles = label.sample(torch.Size([4000])).quantile(levels[:, 0], dim=0)
+    misses = truth - quantiles[2:]
+    return {
+        "log_density": label.log_prob(truth).mean().item(),
+        "crps": 2 * torch.maximum(levels[2:] * misses, (levels[2:] - 1) * misses).mean().item(),
+        "coverage": ((quantiles[0] <= truth) & (truth <= quantiles[1])).double().mean().item(),
     }
 
 

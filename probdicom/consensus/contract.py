@@ -29,13 +29,13 @@ def check_draw(prior: Prior, trace: Any) -> None:
         check_correlated(prior.view_potential)
 
 
-def check_potentials(prior: Prior, n_views: int) -> None:
-    """The part of the contract that needs no inputs."""
-    scales = torch.full((n_views,), 0.7, device="cpu")
-    f_c = torch.tensor([-1.5, 2.0], device="cpu")[:, None].expand(-1, n_views)
+def check_potentials(prior: Prior, n_views: int | None = None) -> None:
+    """The part of the contract that needs no inputs. Without `n_views` it checks the label's potential alone."""
+    scales = torch.full((n_views or 1,), 0.7, device="cpu")
+    f_c = torch.tensor([-1.5, 2.0], device="cpu")[:, None].expand(-1, len(scales))
     unvalidated = pyro.settings.context(validate_distributions_pyro=False, validate_distributions_torch=False)
     with torch.random.fork_rng([]), torch.device("cpu"), pyro.get_param_store().scope(), unvalidated:
-        if not is_gaussian(prior.view_potential):
+        if n_views and not is_gaussian(prior.view_potential):
             _check(prior.view_potential, "view_potential", f_c, scales)
         if not is_gaussian(prior.label_potential):
             _check(prior.label_potential, "label_potential", f_c[:, 0], scales[0])

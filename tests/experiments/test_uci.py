@@ -1,11 +1,16 @@
 import json
+import sys
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import uci
+from scipy import stats
+from scipy.integrate import quad
+from studies.scoring import own_scores
 from studies.uci import cell as uci_cell
 from studies.uci import data as uci_data
 from studies.uci import report as uci_report
@@ -129,6 +134,61 @@ def test_one_command_gives_every_table(tmp_path):
     assert (tmp_path / "figure_4.png").exists()
 
 
+PRIOR = """
+from probdicom.consensus import Prior
+
+class First(Prior):
+    def scales(self, x, n_views):
+        return x.new_tensor([1.0] + [{}] * (n_views - 1)), 0.0
+"""
+
+
+def test_a_table_and_a_prior_of_ones_own_get_rows_and_an_edited_prior_is_run_again(tmp_path, monkeypatch, frame):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    frame[0].assign(price=frame[1]).to_csv("homes.csv", index=False)
+
+    def errors(others, *methods):
+        (tmp_path / "mine.py").write_text(PRIOR.format(others))
+        flags = "--table", "homes.csv", "--target", "price", "--prior", "mine:First", "--seeds", "1"
+        assert run("out", *flags, "--methods", *methods) == 0
+        del sys.modules["mine"]
+        return pd.read_csv("out/results.csv").set_index(["dataset", "labels", "method"]).rmse["homes", 50]
+
+    equal, unequal = errors(1.0, "dicom-n-2", "auto"), errors(9.0, "dicom-n-2")
+    assert list(equal.index) == ["dicom-n-2", "dicom-n-2+First", "auto", "auto+First"]
+    assert equal["auto"] != equal["auto+First"] < frame[2].std()
+    assert equal["dicom-n-2"] == pytest.approx(equal["dicom-n-2+First"])
+    assert unequal["dicom-n-2"] != pytest.approx(unequal["dicom-n-2+First"])
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"), [("Correlated", "needs module:Class"), ("absent:A", "No module"), ("json:loads", "no Prior")]
+)
+def test_a_prior_that_cannot_be_loaded_is_named(prior, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    with pytest.raises(SystemExit, match=message):
+        run(tmp_path, "--prior", prior)
+
+
+@pytest.mark.parametrize("kind", ["Gumbel", "StudentT"])
+def test_a_method_is_scored_by_its_own_distribution(kind):
+    """PyTorch's Gumbel has quantiles, and its Student-t only draws."""
+    y, one = np.array([-1.5, 0.3, 2.0]), torch.ones(3, dtype=torch.float64)
+    label = torch.distributions.Gumbel(0 * one, 1) if kind == "Gumbel" else torch.distributions.StudentT(4 * one)
+    exact = stats.gumbel_r() if kind == "Gumbel" else stats.t(4)
+    crps = [quad(lambda at, y: (exact.cdf(at) - (at >= y)) ** 2, -30, 30, args=one, points=[one])[0] for one in y]
+    covered = np.abs(exact.cdf(y) - 0.5) < 0.45
+    expected = {"log_density": exact.logpdf(y).mean(), "crps": np.mean(crps), "coverage": covered.mean()}
+    assert own_scores(y, label) == pytest.approx(expected, rel=0.02)
+
+
+def test_mutual_learning_runs_with_either_distance(tmp_path):
+    assert run(tmp_path, "--seeds", "1", "--methods", "mutual", "mutual-ot", "mutual-kl") == 0
+    assert pd.read_csv(tmp_path / "results.csv").rmse.nunique() == 3
+
+
 def test_a_new_file_is_a_new_method(tmp_path, monkeypatch):
     source = "def fit(task):\n    return task.best_of(lambda value: lambda x: 0 * x[:, 0] + value, value=(9, 0))"
     (tmp_path / "the_mean.py").write_text(source)
@@ -141,7 +201,7 @@ def test_a_new_file_is_a_new_method(tmp_path, monkeypatch):
 def test_the_summary_puts_the_papers_figure_and_a_paired_ratio_beside_ours():
     results = pd.DataFrame(
         {"method": ["supervised"] * 2 + ["dicom-n-2"] * 2, "seed": [1, 2, 1, 2], "rmse": [4.0, 6.0, 2.0, 3.0]}
-    ).assign(dataset="parkinsons", labels=300, log_density=0.0, coverage=0.9)
+    ).assign(dataset="parkinsons", labels=300, log_density=0.0, coverage=0.9, crps=1.0)
     summary = uci_report.summary(results)
     for expected in "2.500 ± 0.707 2.285 ± 0.208", "+9.4%", "0.500 ± 0.000", "interpolation":
         assert expected in summary

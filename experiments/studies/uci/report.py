@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from studies import scoring
 from studies.paired import ratio
+from studies.study import mean_and_deviation
 
 PAPER = pd.read_csv(Path(__file__).with_name("paper.csv"), comment="#", index_col=["dataset", "labels", "method"])
 PAPER_BASELINES = ["ssdkl", "coreg", "label-propagation", "vae", "mean-teacher", "vat"]
@@ -16,7 +17,7 @@ PAPER_BASELINES = ["ssdkl", "coreg", "label-propagation", "vae", "mean-teacher",
 
 def summary(results: pd.DataFrame) -> str:
     """Beside the paper's figures; then each method against the first, paired by split."""
-    table = scoring.summary(results, mean=("rmse", "mean"))
+    table = scoring.summary(results, CRPS=("crps", mean_and_deviation), mean=("rmse", "mean"))
     means = table.pop("mean")
     table.insert(2, "paper", "")
     table.insert(3, "vs paper", "")
