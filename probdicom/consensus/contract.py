@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from probdicom.consensus.conditionals import check_correlated
-from probdicom.consensus.potentials import Potential, is_gaussian, mean_of, settle
+from probdicom.consensus.potentials import Potential, is_gaussian, moment, settle
 from probdicom.consensus.priors import Assumptions, Prior
 
 
@@ -29,13 +29,13 @@ def check_draw(prior: Prior, trace: Any) -> None:
         check_correlated(prior.view_potential)
 
 
-def check_potentials(prior: Prior, n_views: int | None = None) -> None:
-    """The part of the contract that needs no inputs. Without `n_views` it checks the label's potential alone."""
-    scales = torch.full((n_views or 1,), 0.7, device="cpu")
+def check_potentials(prior: Prior, n_views: int = 1) -> None:
+    """The part of the contract that needs no inputs."""
+    scales = torch.full((n_views,), 0.7, device="cpu")
     f_c = torch.tensor([-1.5, 2.0], device="cpu")[:, None].expand(-1, len(scales))
     unvalidated = pyro.settings.context(validate_distributions_pyro=False, validate_distributions_torch=False)
     with torch.random.fork_rng([]), torch.device("cpu"), pyro.get_param_store().scope(), unvalidated:
-        if n_views and not is_gaussian(prior.view_potential):
+        if not is_gaussian(prior.view_potential):
             _check(prior.view_potential, "view_potential", f_c, scales)
         if not is_gaussian(prior.label_potential):
             _check(prior.label_potential, "label_potential", f_c[:, 0], scales[0])
@@ -72,7 +72,7 @@ def _check(potential: Potential, name: str, f_c: Tensor, scale: Tensor) -> None:
         return
     if not is_label:
         raise ValueError("view_potential must be symmetric about f_c. Only the label's may be lopsided.")
-    if not torch.allclose(mean_of(reading, f_c), f_c, atol=1e-4):
+    if not torch.allclose(moment(reading, "mean", f_c), f_c, atol=1e-4):
         raise ValueError(
             "A lopsided label_potential must have a mean, and must move with f_c as Gumbel(f_c, scale) does."
         )

@@ -58,7 +58,7 @@ class Settled:
     centred: bool = False
 
     def __call__(self, f_c: Tensor, scale: Tensor) -> Any:
-        with poutine.block(), poutine.condition(data=dict(self.values)):
+        with poutine.block(), poutine.condition(data={name: v.to(f_c) for name, v in self.values.items()}):
             if self.centred:
                 f_c = f_c - self.potential(torch.zeros_like(scale), scale).mean
             return self.potential(f_c, scale)
@@ -78,7 +78,7 @@ def settle(view_potential: Potential, label_potential: Potential, scales: Tensor
                 reading = poutine.condition(potential, known)(scales.new_zeros(shape), scales.new_ones(shape))
             own = {name: site["value"] for name, site in tracer.trace.nodes.items() if site["type"] == "sample"}
             values |= own
-            centred = centre and is_label and 0 < abs(mean_of(reading, scales.new_ones(())).item()) < torch.inf
+            centred = centre and is_label and 0 < abs(moment(reading, "mean", scales.new_ones(())).item()) < torch.inf
             potential = Settled(potential, own, centred) if own or centred else potential
         settled.append(potential)
     return settled
@@ -97,10 +97,10 @@ def require_settled(potential: Potential, scales: Tensor) -> None:
         )
 
 
-def mean_of(reading: Any, like: Tensor) -> Tensor:
-    """NaN if it has none, or none that is known."""
+def moment(reading: Any, name: str, like: Tensor) -> Tensor:
+    """Its "mean" or its "variance": not finite if it has none, or none that is known."""
     try:
-        return reading.mean
+        return getattr(reading, name)
     except NotImplementedError:
         return torch.full_like(like, torch.nan)
 

@@ -7,8 +7,11 @@ from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from probdicom.minimums import USUAL_LEVEL, highest_level, needed_for
+
+SCORES = np.linspace(-3, 3, 13)
 
 
 class HeldOut(NamedTuple):
@@ -31,13 +34,31 @@ class Residuals:
     observed: np.ndarray  # (rows, targets), like the next two
     predicted: np.ndarray
     std: np.ndarray
+    # For each target whose label is lopsided: the standardised errors that stand for the symmetric `SCORES`.
+    leans: tuple[np.ndarray | None, ...] = ()
 
     @property
     def errors(self) -> np.ndarray:
         return self.predicted - self.observed
 
+    @property
+    def scores(self) -> np.ndarray:
+        """(observed − predicted) / std, made symmetric."""
+        return self._leaned(-self.errors / self.std, inverse=True)
+
+    def offsets(self, sizes: np.ndarray) -> np.ndarray:
+        """The lower and upper bounds at scores of these `sizes`, in deviations. (..., targets) -> (2, ..., targets)."""
+        return self._leaned(np.stack([-sizes, sizes]))
+
+    def _leaned(self, values: np.ndarray, inverse: bool = False) -> np.ndarray:
+        for target, lean in enumerate(self.leans):
+            if lean is not None:
+                knots = (lean, SCORES) if inverse else (SCORES, lean)
+                values[..., target] = make_interp_spline(*knots, k=1)(values[..., target])
+        return values
+
     def multiplier(self, level: float) -> np.ndarray:
-        """The conformal quantile of |error| / std for each target: the ⌈level · (n + 1)⌉-th smallest of n."""
+        """The conformal quantile of |score| for each target: the ⌈level · (n + 1)⌉-th smallest of n."""
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must lie between 0 and 1, as 0.9 does for 90 %; got {level!r}.")
         count = len(self.rows)
@@ -57,19 +78,19 @@ class Residuals:
 
     def held_out(self, level: float | None, shape: tuple[int, ...]) -> HeldOut:
         """A row's bounds use the other folds' residuals, where those support the level, so that coverage is a test."""
-        half = np.full_like(self.std, np.nan)
+        sizes = np.full_like(self.std, np.nan)
         if level is not None:
-            half = self.std * self.multiplier(level)
+            sizes[:] = self.multiplier(level)
             for fold in np.unique(self.fold):
                 others = self.fold != fold
                 if others.sum() >= needed_for(level):
-                    half[~others] = self.std[~others] * self.quantile(level, others)
-        parts = self.observed, self.predicted, self.std, self.predicted - half, self.predicted + half
+                    sizes[~others] = self.quantile(level, others)
+        parts = self.observed, self.predicted, self.std, *(self.predicted + self.std * self.offsets(sizes))
         return HeldOut(self.rows.copy(), self.fold.copy(), *(part.reshape(-1, *shape).copy() for part in parts))
 
     def quantile(self, level: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         group = np.unique(self.group[rows], return_inverse=True)[1]
-        return np.array([_conformal(sizes, group, level) for sizes in np.abs(self.errors / self.std)[rows].T])
+        return np.array([_conformal(sizes, group, level) for sizes in np.abs(self.scores)[rows].T])
 
 
 def _conformal(sizes: np.ndarray, group: np.ndarray, level: float) -> float:

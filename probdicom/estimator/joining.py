@@ -9,25 +9,38 @@ import numpy as np
 import torch
 from pyro.distributions import Normal
 from scipy.optimize import minimize_scalar
+from scipy.special import ndtr
 from torch import Tensor
 from torch.distributions import Distribution
 
-from probdicom.consensus import Prior, posterior
-from probdicom.consensus.conditionals import read_label
+from probdicom.consensus import Prior
+from probdicom.consensus.conditionals import precisions, read_label
+from probdicom.consensus.potentials import moment
 from probdicom.consensus.priors import SharedErrors
 from probdicom.estimator.cues import Cues
-from probdicom.training.prior_fit import FittedPrior, PriorModel, latent_sites, most_probable
+from probdicom.estimator.held_out import SCORES
+from probdicom.training.prior_fit import FittedPrior, PriorModel, consensus_of, latent_sites, most_probable
+from probdicom.training.scope import seeded
 from probdicom.views.readings import Readings
 
 _MAX_INFLATION = 1.3
 
 
 class Label(NamedTuple):
-    """A label's distribution before calibration. Where that has no mean, as a Cauchy has none, `mean` is its centre."""
+    """A label's distribution before calibration. If it has no moments, its centre and width stand in for them."""
 
     mean: Tensor
     stddev: Tensor
     distribution: Distribution
+
+    def lean(self) -> np.ndarray | None:
+        """The standardised errors that are as rare as `SCORES` are under a Gaussian; None if it is symmetric."""
+        below, above = (self.distribution.log_prob(self.mean + sign * self.stddev) for sign in (-1, 1))
+        if isinstance(self.distribution, Normal) or torch.allclose(below, above, atol=1e-3):
+            return None
+        with seeded(0):
+            draws = self.distribution.sample(torch.Size([math.ceil(100_000 / len(self.mean))]))
+        return np.quantile(((draws - self.mean) / self.stddev).numpy(), ndtr(SCORES))
 
 
 class _Parts(NamedTuple):
@@ -93,16 +106,29 @@ class Consensus:
         scales, y_scale = self.fitted.scales(self.inputs(readings))
         return scales.double(), y_scale.double()
 
+    def weights(self, readings: Readings) -> Tensor:
+        """Each view's share of the consensus, (rows, M)."""
+        assumed = self.fitted.assumptions(self.inputs(readings))
+        shares = precisions(assumed["scales"].double(), assumed["loadings"])
+        return shares / shares.sum(-1, keepdim=True)
+
+    @property
+    def has_variance(self) -> bool:
+        one = torch.ones((), device="cpu")
+        return bool(moment(self.fitted.potentials()[1](one, one), "variance", one).isfinite())
+
     def _parts(self, readings: Readings) -> _Parts:
-        scales, y_scale = self.scales(readings)
-        f_c = posterior(torch.from_numpy(readings.views), scales, view_potential=self.fitted.prior.view_potential)
+        assumed = self.fitted.assumptions(self.inputs(readings))
+        f_c, y_scale = consensus_of(torch.from_numpy(readings.views), assumed), assumed["y_scale"].double()
         draws = f_c.loc  # (draws, rows)
         return _Parts(draws.mean(0), draws.var(0, correction=int(len(draws) > 1)), f_c.variance.mean(0), y_scale)
 
     def _label(self, parts: _Parts, spread: float) -> Label:
         f_c = Normal(parts.loc, (parts.draw_variance + spread**2 * parts.variance).sqrt())
-        label = read_label(f_c, spread * parts.y_scale, self.fitted.prior.label_potential)
-        return Label(torch.where(label.mean.isnan(), parts.loc, label.mean), label.stddev, label)
+        label = read_label(f_c, spread * parts.y_scale, self.fitted.potentials()[1])
+        variance = moment(label, "variance", parts.loc)
+        width = variance.where(variance.isfinite(), f_c.variance + (spread * parts.y_scale) ** 2).sqrt()
+        return Label(parts.loc, width, label)
 
     def _likeliest_spread(self, parts: _Parts, y: Tensor) -> float:
         def loss(log_spread: float) -> float:

@@ -37,7 +37,8 @@ class Model:
             ]
         mean, std = _in_units([label for _, label in fits], trained.views)
         group = groups[np.flatnonzero(~np.isnan(targets[:, 0])).searchsorted(trained.rows)]
-        residuals = Residuals(trained.rows, pd.factorize(group)[0], trained.fold, observed, mean, std)
+        leans = tuple(label.lean() for _, label in fits)
+        residuals = Residuals(trained.rows, pd.factorize(group)[0], trained.fold, observed, mean, std, leans)
         return cls(trained.views, tuple(consensus for consensus, _ in fits), residuals, trained.held_out)
 
     def __call__(self, table: pd.DataFrame, verbose: bool = False) -> np.ndarray:

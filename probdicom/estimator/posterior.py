@@ -31,7 +31,14 @@ class _WithSpread(Prior):
         scales, y_scale = self.fixed.scales(x, n_views)
         return spread * scales, spread * y_scale
 
+    def biases(self, x: Tensor, n_views: int) -> Tensor | None:
+        return self.fixed.biases(x, n_views)
 
+    def loadings(self, x: Tensor, n_views: int) -> Tensor | None:
+        return self.fixed.loadings(x, n_views)
+
+
+@torch.inference_mode(False)
 def to_arviz(model: Model, several: bool, draws: int, chains: int, seed: int, verbose: bool) -> Any:
     """With `several` targets, each variable's last axis counts them."""
     if model.held_out is None:

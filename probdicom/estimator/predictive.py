@@ -30,7 +30,7 @@ class ErrorShape:
 
     @classmethod
     def of(cls, residuals: Residuals, target: int) -> "ErrorShape":
-        errors = (residuals.errors / residuals.std)[:, target]
+        errors = residuals.scores[:, target]
 
         def misfit(df: float) -> float:
             return minimize_scalar(lambda log: -stats.t.logpdf(errors, df, 0, np.exp(log)).sum(), bounds=(-7, 2)).fun
@@ -41,9 +41,10 @@ class ErrorShape:
         ]
         levels = np.sort([usual, *supported])
         quantiles = stats.t.isf((1 - levels) / 2, df)
-        bounds = np.array([residuals.quantile(level)[target] for level in levels]) + 1e-9 * quantiles  # ties
-        quantiles, bounds = (np.r_[part, 2 * part[-1]] for part in (quantiles, bounds))  # the tails keep its shape
-        return cls(df, np.r_[-quantiles[::-1], quantiles], np.r_[-bounds[::-1], bounds])
+        sizes = np.array([residuals.quantile(level) for level in levels]) + 1e-9 * quantiles[:, None]  # ties
+        below, above = residuals.offsets(np.vstack([0 * sizes[:1], sizes]))[..., target]
+        knots = np.r_[-quantiles[::-1], 0, quantiles], np.r_[below[:0:-1], above]
+        return cls(df, *(np.r_[2 * part[0], part, 2 * part[-1]] for part in knots))  # the tails keep its shape
 
     def cdf(self, error: np.ndarray) -> np.ndarray:
         return stats.t.cdf(_through(self.bounds, self.quantiles, error), self.df)
@@ -102,4 +103,5 @@ class Predictive(Distribution):
 
 def _through(knots: np.ndarray, values: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Piecewise linear, and proportional beyond the outermost knots."""
-    return np.where(np.abs(x) > knots[-1], x * (values[-1] / knots[-1]), np.interp(x, knots, values))
+    beyond = x * np.where(x < 0, values[0] / knots[0], values[-1] / knots[-1])
+    return np.where((x < knots[0]) | (x > knots[-1]), beyond, np.interp(x, knots, values))

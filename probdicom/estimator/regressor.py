@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
@@ -53,7 +54,10 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     The rest are for the paper's methods.
 
     augment
-        A function that perturbs a tensor of standardised training rows. None adds the paper's noise.
+        A function that perturbs a tensor of standardised training rows, or a list with one for each view.
+        None adds the paper's noise.
+    train_with_prior
+        Train the views a second time, at the scales that `prior` found for the first ones.
     kappa_div, kappa_csc
         The weights of diversity (0 to 1) and consistency (0 or more): a value, or several to choose from.
     kl_weight
@@ -95,6 +99,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         effort: float = 1.0,
         augment: Augmentation | None = None,
         prior: Prior | None = None,
+        train_with_prior: bool = False,
         kappa_div: float | Sequence[float] = PAPER_GRID,
         kappa_csc: float | Sequence[float] = PAPER_GRID,
         kl_weight: float = KL_WEIGHT,
@@ -114,6 +119,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         self.effort = effort
         self.augment = augment
         self.prior = prior
+        self.train_with_prior = train_with_prior
         self.kappa_div = kappa_div
         self.kappa_csc = kappa_csc
         self.kl_weight = kl_weight
@@ -128,6 +134,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         self.device = device
         self.verbose = verbose
 
+    @torch.inference_mode(False)  # which also lifts a caller's no_grad
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit to an array or DataFrame `X` and labels `y`, of shape (rows,) or (rows, targets).
 
@@ -165,22 +172,25 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The consensus for each row and, with `return_std`, the standard deviation of a new label around it."""
-        mean, std = self._predict(X, spread=return_std)
+        mean, std = self._predict(X)
+        if return_std and not all(consensus.has_variance for consensus in self._model.consensus):
+            raise ValueError("The prior's label potential has no finite variance, so there is no standard deviation.")
         return (self._by_target(mean), self._by_target(std)) if return_std else self._by_target(mean)
 
     def predict_interval(self, X: ArrayLike, level: float = 0.9) -> np.ndarray:
         """Bounds that hold about `level` of new labels like the known ones. Shape: (rows, [targets,] 2)."""
         check_is_fitted(self, "_model")
-        multiplier = self._model.residuals.multiplier(level)
-        mean, std = self._predict(X, spread=True)
-        return np.stack([self._by_target(mean + sign * multiplier * std) for sign in (-1, 1)], -1)
+        residuals = self._model.residuals
+        offsets = residuals.offsets(residuals.multiplier(level))
+        mean, std = self._predict(X)
+        return np.stack([self._by_target(mean + offset * std) for offset in offsets], -1)
 
     def predictive(self, X: ArrayLike) -> Predictive:
         """A new label's distribution for each row, with `mean`, `sample`, `cdf`, `icdf` and `log_prob`, in y's units.
 
         It is calibrated as `predict_interval` is, and its central 90 % is that interval.
         """
-        mean, std = self._predict(X, spread=True)
+        mean, std = self._predict(X)
         shapes = [ErrorShape.of(self._model.residuals, target) for target in range(mean.shape[1])]
         return Predictive(self._by_target(mean), self._by_target(std), shapes)
 
@@ -257,21 +267,17 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
             validate_data(self, X, dtype=floats, ensure_all_finite="allow-nan", reset=reset), copy=False
         )
 
-    def _predict(self, X: ArrayLike, spread: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _predict(self, X: ArrayLike) -> np.ndarray:
         rows = self._rows(X)
-        mean, std = self._model(rows, self.verbose)
-        if spread and not np.isfinite(std).all():
-            raise ValueError("The prior's label potential has no finite variance, so there is no standard deviation.")
-        return mean, std
+        return self._model(rows, self.verbose)
 
     def _describe(self, trained: Trained) -> None:
         model = self._model
         errors = model.predictions(trained.held_out) - model.residuals.observed[..., None]
-        scales = model.scales(trained.held_out)[..., :-1]
-        precisions = (scales / scales.min(-1, keepdims=True)) ** -2
+        weights = [consensus.weights(own).mean(0) for consensus, own in model.by_target(trained.held_out)]
         self.views_ = {
             "view": np.array(trained.names),
-            "weight": self._by_target((precisions / precisions.sum(-1, keepdims=True)).mean(0).T),
+            "weight": self._by_target(np.column_stack(weights)),
             "held_out_rmse": self._by_target(root_mean_square(errors).T),
         }
         self.held_out_rmse_ = self._by_target(root_mean_square(model.residuals.errors))
@@ -288,6 +294,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         return shaped if shaped.ndim else shaped.item()
 
 
+@torch.inference_mode(False)
 def _fit_again(
     method: Method, rows: pd.DataFrame, targets: np.ndarray, groups: np.ndarray, random: Any, device: Any
 ) -> Model:

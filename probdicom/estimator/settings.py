@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from probdicom.consensus import Prior
+from probdicom.consensus.contract import check_potentials
 from probdicom.consensus.priors import SharedErrors
 from probdicom.views.neural.architectures import parse_architecture
 from probdicom.views.neural.method import PaperMethod
@@ -33,6 +34,7 @@ def method_of(model: Any) -> Method:
     """The only place that tells the methods apart."""
     if not isinstance(model.prior, Prior | None):
         raise ValueError(f"prior must be an instance of probdicom.consensus.Prior; got {model.prior!r}.")
+    check_potentials(model.prior or Prior())
     changed = [name for name in changed_settings(model) if name not in _SHARED]
     return (_default_method if model.method == "auto" else _paper_method)(model, changed)
 
@@ -68,6 +70,8 @@ def _paper_method(model: Any, changed: list[str]) -> PaperMethod:
             raise ValueError(f"{name} must be a finite number of at least 0; got {value!r}.")
         if value and not (architecture.bayesian and architecture.n_views > 1):
             raise ValueError(f"{name} needs two or more Bayesian views, as in method='bayes-n-2'.")
+    if model.train_with_prior and model.prior is None:
+        raise ValueError("train_with_prior needs a prior, such as prior=Heteroscedastic().")
     shared = {field.name: getattr(model, field.name) for field in fields(Search) if hasattr(model, field.name)}
     search = Search(**shared | {"architecture": architecture, "prior": model.prior or Prior()})
     return PaperMethod(search, model.kappa_div, model.kappa_csc, model.validation_fraction)

@@ -63,6 +63,8 @@ _KINDS: dict[str, Any] = {
     "paper's prior": consensus.Prior,
     "shared-errors prior": SharedErrors,
     "asymmetric prior": consensus.Asymmetric,
+    "biased prior": consensus.Biased,
+    "correlated prior": consensus.Correlated,
     "heteroscedastic prior": consensus.Heteroscedastic,
     "heavy-tailed prior": consensus.HeavyTailed,
     "student-t": _StudentT,
@@ -153,7 +155,7 @@ def _describe_networks(views: Any) -> dict[str, Any]:
     return {"method": method, "weights": dict(views.state_dict())}
 
 
-def _neural_views(networks: dict[str, Any], scaling: scaling.Scaling, seed: int) -> NeuralViews:
+def _neural_views(networks: dict[str, Any], scaling: scaling.Scaling, seed: int, gpu: None = None) -> NeuralViews:
     with seeded(0), torch.device("cpu"):
         built = parse_architecture(networks["method"]).build(len(scaling.x_loc), len(scaling.y_loc), runs=1)
     built.float().load_state_dict(networks["weights"])
@@ -172,7 +174,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[key := str(len(arrays))] = np.asarray(value)
         return {"array" if isinstance(value, np.ndarray) else "tensor": key}
     if isinstance(value, NeuralViews):
-        value = replace(value, networks=_describe_networks(value.networks))  # type: ignore[arg-type]
+        value = replace(value, networks=_describe_networks(value.networks), gpu=None)  # type: ignore[arg-type]
     if type(value) in _NAMES:
         names = value._fields if isinstance(value, tuple) else [field.name for field in fields(value)]  # type: ignore[attr-defined]
         return {"kind": _NAMES[type(value)], "fields": {name: _encode(getattr(value, name), arrays) for name in names}}

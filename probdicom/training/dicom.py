@@ -1,8 +1,11 @@
 """Training views under the consensus model."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
+from probdicom.consensus.conditionals import posterior
 from probdicom.consensus.priors import PAPER_SCALE, fixed_y_scale
 from probdicom.consensus.tempering import Agreement, Labels, TemperedConsensus, check_kappa_div
 from probdicom.training.batches import Batch
@@ -58,6 +61,42 @@ class DiCoMObjective(nn.Module):
         return (
             Agreement(views, self.scales, weight.T[..., None]),  # (runs, rows, 1)
             Labels(with_label, self.scales, batch.y, self.y_scale, 1 / labelled),
+        )
+
+
+class RowScales(NamedTuple):
+    """Inputs, with the scales that a fitted prior gives each row."""
+
+    x: Tensor  # (rows, inputs)
+    scales: Tensor  # (rows, outputs, M)
+    y_scale: Tensor  # (rows, outputs)
+
+
+class ScaledDiCoMObjective(DiCoMObjective):
+    """DiCoM's loss at each row's own scales, which stay fixed. A batch holds positions in `rows`, not inputs.
+
+    Both terms are weighted back to the mean precision that they have at the paper's scales. So the prior decides
+    which rows and views count, while κ and the learning rate keep their meaning.
+    """
+
+    def __init__(
+        self, views: nn.Module, kappa_div: Tensor, kappa_csc: Tensor, consensus: TemperedConsensus, rows: RowScales
+    ) -> None:
+        super().__init__(views, kappa_div, kappa_csc, consensus)
+        self.rows = rows
+        label_precisions = 1 / (posterior(torch.zeros_like(rows.scales), rows.scales).variance + rows.y_scale**2)
+        self.agreement_unit = PAPER_SCALE**-2 / (rows.scales**-2).mean().item()
+        self.label_unit = (
+            1 / (PAPER_SCALE**2 / rows.scales.shape[-1] + self.y_scale**2) / label_precisions.mean().item()
+        )
+
+    def read(self, batch: Batch) -> tuple[Agreement, Labels]:
+        x, scales, y_scale = self.rows
+        agreement, labels = super().read(Batch(x[batch.x], batch.y, x[batch.unlabelled]))
+        both = torch.cat([batch.x, batch.unlabelled])
+        return (
+            agreement._replace(scales=scales[both], weight=agreement.weight * self.agreement_unit),
+            labels._replace(scales=scales[batch.x], y_scale=y_scale[batch.x], weight=labels.weight * self.label_unit),
         )
 
 

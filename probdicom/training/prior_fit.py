@@ -18,6 +18,7 @@ from probdicom import consensus
 from probdicom.consensus import Prior
 from probdicom.consensus.conditionals import like
 from probdicom.consensus.contract import check_draw, check_potentials
+from probdicom.consensus.potentials import Potential, settle
 from probdicom.consensus.priors import Assumptions
 from probdicom.consensus.tempering import Agreement, Labels, TemperedConsensus, check_kappa_div
 from probdicom.training.scope import isolated_pyro, seeded
@@ -41,6 +42,12 @@ class FittedPrior:
             raise ValueError(f"Expected x (rows, inputs); got {tuple(x.shape)}.")
         with poutine.block(), poutine.condition(data={name: like(x, value) for name, value in self.values.items()}):
             return self.prior.assumptions(x, self.n_views)
+
+    def potentials(self, device: torch.device | str = "cpu") -> list[Potential]:
+        """The views' and the label's, which need no inputs."""
+        with poutine.block(), poutine.condition(data={name: value.to(device) for name, value in self.values.items()}):
+            scales = torch.ones(self.n_views, device=device)
+            return settle(self.prior.view_potential, self.prior.label_potential, scales, centre=True)
 
     def scales(self, x: Array) -> tuple[Tensor, Tensor]:
         """The views' scales (rows, M) and the label's (rows,) at the inputs `x` (rows, inputs)."""

@@ -181,7 +181,7 @@ def test_what_does_not_exist_is_an_error_and_not_nan(table):
     X, y, _ = table
     prior = Prior(view_potential=torch.distributions.Laplace, label_potential=torch.distributions.Cauchy)
     model = small(prior=prior).fit(X, y)
-    assert np.isfinite(model.predict(X)).all()
+    assert np.isfinite(model.predict_interval(X, 0.8)).all()
     with pytest.raises(ValueError, match="no finite variance"):
         model.predict(X, return_std=True)
     with pytest.raises(ValueError, match="No row to score has a label"):

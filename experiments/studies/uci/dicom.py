@@ -43,39 +43,42 @@ def parse(name: str) -> tuple[Architecture, dict[str, Any]]:
     return parse_architecture(name), {}
 
 
-def fit(name: str, task: Task) -> Fit:
+def fit(name: str, task: Task, prior: Prior) -> Fit:
     kappas = task.protocol.kappas
-    return _joined(_search(name, task).fit(kappas, kappas, task.rows, task.validation, task.seed), task)
+    return _joined(_search(name, task, prior).fit(kappas, kappas, task.rows, task.validation, task.seed), task, prior)
 
 
 def fit_kappa_ablations(task: Task) -> dict[str, Fit]:
     if not len(task.rows.unlabelled):
         raise ValueError("The ablations of κ need unlabelled rows, and this budget labels them all.")
-    search, kappas = _search("dicom-n-2", task), (0.0, *task.protocol.kappas)
+    search, kappas = _search("dicom-n-2", task, Prior()), (0.0, *task.protocol.kappas)
     grid = search.grid(kappas, kappas, task.rows)
     networks, outcome = search.train(grid, task.rows, task.validation, task.seed)
     fits = {}
     for name, terms in KAPPA_ABLATIONS.items():
         own, part = ((grid > 0) == torch.tensor(terms)).all(1), copy.deepcopy(networks)
         keep_runs(part, own)
-        fits[name] = _joined(Chosen.among(part, Outcome(*(column[own] for column in outcome)), grid[own]), task)
+        fits[name] = _joined(
+            Chosen.among(part, Outcome(*(column[own] for column in outcome)), grid[own]), task, Prior()
+        )
     return fits
 
 
-def _search(name: str, task: Task) -> Search:
+def _search(name: str, task: Task, prior: Prior) -> Search:
     (architecture, diversity), protocol = parse(name), task.protocol
-    gradients = _compiled(architecture) if protocol.compile and not architecture.bayesian else backpropagate
+    compiled = protocol.compile and not architecture.bayesian and prior == Prior()
+    gradients = _compiled(architecture) if compiled else backpropagate
     budget = protocol.learning_rate, protocol.batch_size, protocol.max_epochs, protocol.patience
-    return Search(architecture, Prior(), *budget, verbose=task.verbose, gradients=gradients, **diversity)
+    return Search(architecture, prior, *budget, verbose=task.verbose, gradients=gradients, **diversity)
 
 
-def _joined(chosen: Chosen, task: Task) -> Fit:
+def _joined(chosen: Chosen, task: Task, prior: Prior) -> Fit:
     def readings(x: Tensor) -> Any:
         return read(chosen.networks, x.cpu(), task.seed).of_target(0)
 
     y = task.validation.y[:, 0].double().cpu().numpy()
-    label, _ = Consensus.fit(Prior(), readings(task.validation.x), y, np.arange(len(y)) % 2)
-    return Fit(lambda x: label(readings(x)).mean, chosen.runs, lambda x: label(readings(x)).stddev)
+    label, _ = Consensus.fit(prior, readings(task.validation.x), y, np.arange(len(y)) % 5)
+    return Fit(lambda x: label(readings(x)).mean, chosen.runs, label=lambda x: label(readings(x)).distribution)
 
 
 @cache

@@ -1,5 +1,6 @@
 """The paper's methods: the best networks of a grid of κ, and their readings of the validation rows."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,7 +14,6 @@ from torch import Tensor, nn
 from probdicom.consensus.potentials import is_gaussian
 from probdicom.consensus.priors import Prior
 from probdicom.encoding.scaling import Scaling
-from probdicom.training.prior_fit import latent_sites
 from probdicom.training.scope import seeded
 from probdicom.views.neural.bayesian import BayesianNetwork
 from probdicom.views.neural.preparation import prepare
@@ -25,11 +25,12 @@ _DRAWS, _FOLDS = 64, 5
 
 @dataclass(frozen=True)
 class NeuralViews:
-    """They live on the CPU, so that a pickle opens wherever it was trained."""
+    """They live on the CPU, so that a pickle opens anywhere, and a copy predicts on the GPU that trained them."""
 
     networks: nn.Module
     scaling: Scaling
     seed: int
+    gpu: int | None = None  # its index
 
     @property
     def units(self) -> tuple[np.ndarray, np.ndarray]:
@@ -39,7 +40,10 @@ class NeuralViews:
         return self.scaling.inputs(_finite(table)).numpy()
 
     def __call__(self, table: pd.DataFrame) -> Readings:
-        return read(self.networks, self.scaling.inputs(_finite(table)), self.seed)
+        networks, x = self.networks, self.scaling.inputs(_finite(table))
+        if self.gpu is not None and self.gpu < torch.cuda.device_count():
+            networks, x = deepcopy(networks).cuda(self.gpu), x.cuda(self.gpu)
+        return read(networks, x, self.seed)
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,8 @@ class PaperMethod:
             robust=not is_gaussian(self.prior.label_potential),
             keep_unlabelled=n_views > 1,
         )
-        latent_sites(self.prior, validation.x.cpu(), n_views)  # a broken prior fails now, not after training
         networks, runs = self.search.fit(self.kappa_div, self.kappa_csc, rows, validation, seed)
-        views, held_out = NeuralViews(networks, scaling, seed), np.sort(held_out)
+        views, held_out = NeuralViews(networks, scaling, seed, device.index), np.sort(held_out)
         best = {f"{name}_": runs[name][runs["validation_loss"].argmin()].item() for name in ("kappa_div", "kappa_csc")}
         group = groups[np.flatnonzero(~np.isnan(targets[:, 0])).searchsorted(held_out)]
         return Trained(
@@ -91,11 +94,11 @@ class PaperMethod:
 @torch.no_grad()
 def read(networks: nn.Module, x: Tensor, seed: int) -> Readings:
     """What one run's networks say of the standardised rows `x`."""
-    with seeded(seed):  # the same draws for every row, whichever rows come with it
+    with seeded(seed, x.device):  # the same draws for every row, whichever rows come with it
         views = torch.cat([networks(x) for _ in range(_DRAWS if isinstance(networks, BayesianNetwork) else 1)])
     if not views.isfinite().all():
         raise ValueError("The views gave a value that is not finite for these inputs.")
-    return Readings(views.double().numpy(), np.empty((*views.shape[1:3], 0)), x.numpy())
+    return Readings(views.cpu().double().numpy(), np.empty((*views.shape[1:3], 0)), x.cpu().numpy())
 
 
 def _finite(table: pd.DataFrame) -> np.ndarray:

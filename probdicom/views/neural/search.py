@@ -1,8 +1,8 @@
 """Training a grid of κ, and choosing one on validation rows."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from probdicom import consensus
 from probdicom.consensus import Prior
 from probdicom.consensus.tempering import TemperedConsensus, check_kappa_div
 from probdicom.training.batches import Batch, Batches
-from probdicom.training.dicom import DiCoMObjective, check_kappa_csc
+from probdicom.training.dicom import DiCoMObjective, RowScales, ScaledDiCoMObjective, check_kappa_csc
+from probdicom.training.prior_fit import FittedPrior, fit_prior, latent_sites
 from probdicom.training.runs import keep_runs
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import DivergenceError, Gradients, Outcome, backpropagate, train
@@ -69,8 +70,10 @@ class Search:
     kl_weight: float = KL_WEIGHT
     parameter_diversity: float = 0.0
     feature_diversity: float = 0.0
+    train_with_prior: bool = False
     verbose: bool = False
     gradients: Gradients = backpropagate
+    fitted: Sequence[FittedPrior] = ()  # one for each output, whose scales the views train at
 
     def grid(self, kappa_div: ArrayLike, kappa_csc: ArrayLike, rows: Batch) -> Tensor:
         """Rows (κ_div, κ_csc). A κ that can have no effect is 0, so that no run is trained twice."""
@@ -87,10 +90,24 @@ class Search:
         return torch.cartesian_prod(*axes)
 
     def fit(self, kappa_div: ArrayLike, kappa_csc: ArrayLike, rows: Batch, validation: Batch, seed: int) -> Chosen:
-        """The paper's method: train a run for each pair of κ, and choose one."""
+        """The paper's method: train a run for each pair of κ, and choose one.
+
+        Scales that are learned with the views, on the same labels, collapse. So `train_with_prior` fits the prior
+        to the chosen views' errors on the validation rows, and then trains new views at those scales.
+        """
         if self.architecture.n_views == 1:
             rows = rows._replace(unlabelled=rows.unlabelled[:0])
         grid = self.grid(kappa_div, kappa_csc, rows)
+        chosen = self._choose(grid, rows, validation, seed)
+        if not self.train_with_prior:
+            return chosen
+        x, y = validation.x.cpu(), validation.y.cpu()
+        with seeded(seed):
+            views = over_draws(lambda: chosen.networks(x), self._draws)[0][0].double()
+        fitted = [fit_prior(self.prior, views[:, output], y[:, output], x, kappa_div=1) for output in range(y.shape[1])]
+        return replace(self, fitted=fitted, gradients=backpropagate)._choose(grid, rows, validation, seed)
+
+    def _choose(self, grid: Tensor, rows: Batch, validation: Batch, seed: int) -> Chosen:
         if self.architecture.modules is None:
             return Chosen.among(*self.train(grid, rows, validation, seed), grid)
 
@@ -119,8 +136,15 @@ class Search:
         with seeded(seed, device), torch.enable_grad():
             with torch.device("cpu"):  # the same start on every device
                 views = self.architecture.build(rows.x.shape[1], rows.y.shape[1], len(grid))
-            tempered = TemperedConsensus(self.prior.view_potential, self.prior.label_potential)
-            dicom = DiCoMObjective(views, grid[:, 0].clone(), grid[:, 1].clone(), tempered)
+            arguments = views, grid[:, 0].clone(), grid[:, 1].clone(), self._consensus(validation.x)
+            if self.fitted:
+                scaled = self._scaled(torch.cat([rows.x, rows.unlabelled]))
+                positions = torch.arange(len(scaled.x), device=device)
+                dicom: DiCoMObjective = ScaledDiCoMObjective(*arguments, scaled)
+                batches = Batch(positions[: len(rows.x)], rows.y, positions[len(rows.x) :])
+            else:
+                dicom, batches = DiCoMObjective(*arguments), rows
+            scales = self._scaled(validation.x)[1:] if self.fitted else (dicom.scales, dicom.y_scale)
             objective: nn.Module = dicom
             if self.architecture.bayesian:
                 objective = BayesianDiCoMObjective(
@@ -129,8 +153,8 @@ class Search:
             objective.to(device, rows.x.dtype)
             outcome = train(
                 objective,
-                Batches(rows, self.batch_size),
-                lambda: self._score(dicom, validation, seed),
+                Batches(batches, self.batch_size),
+                lambda: self._score(dicom, validation, scales, seed),
                 self._optimizer(objective.parameters()),
                 runs=len(grid),
                 max_epochs=self.max_epochs,
@@ -141,17 +165,34 @@ class Search:
             )
         return views, outcome
 
+    def _consensus(self, x: Tensor) -> TemperedConsensus:
+        """A potential's sites hold their prior's median until they are fitted, and then their mean over outputs."""
+        n_views = self.architecture.n_views
+        if self.fitted:
+            each = [fitted.values for fitted in self.fitted]
+            values = {name: torch.stack([own[name] for own in each]).mean(0).float() for name in each[0]}
+        else:
+            sites = latent_sites(self.prior, x.cpu(), n_views)
+            values = sites.values(sites.start)[0] if sites.transforms else {}
+        return TemperedConsensus(*FittedPrior(self.prior, n_views, values).potentials(x.device))
+
+    def _scaled(self, x: Tensor) -> RowScales:
+        by_output = zip(*(fitted.scales(x.cpu()) for fitted in self.fitted), strict=True)
+        return RowScales(x, *(torch.stack(part, 1).to(x) for part in by_output))
+
+    @property
+    def _draws(self) -> int:
+        return _VALIDATION_DRAWS if self.architecture.bayesian else 1
+
     def _optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
         if self.architecture.bayesian:  # under the paper's SGD, the guide's scales would never leave their start
             return torch.optim.Adam(parameters, self.learning_rate, fused=True)
         return paper_sgd(parameters, self.learning_rate)
 
-    def _score(self, objective: DiCoMObjective, validation: Batch, seed: int) -> Tensor:
+    def _score(self, objective: DiCoMObjective, validation: Batch, scales: Sequence[Any], seed: int) -> Tensor:
         """Each run's −log p(y | f) at the fixed scales: for Gaussian potentials, its squared error."""
         with seeded(seed, validation.x.device):  # the same draws each epoch, so luck cannot win
-            views, _ = over_draws(
-                lambda: objective.views(validation.x), _VALIDATION_DRAWS if self.architecture.bayesian else 1
-            )
-        predictive = consensus.predictive(views, objective.scales, objective.y_scale, **objective.consensus.potentials)
+            views, _ = over_draws(lambda: objective.views(validation.x), self._draws)
+        predictive = consensus.predictive(views, *scales, **objective.consensus.potentials)
         loss = -predictive.log_prob(validation.y).mean((1, 2))
-        return loss.masked_fill(views.mean(-1).abs().amax((1, 2)) > _RUNAWAY, torch.inf)
+        return loss.where(views.mean(-1).abs().amax((1, 2)) <= _RUNAWAY, torch.inf)  # a NaN view is not a missing one
