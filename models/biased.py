@@ -29,7 +29,8 @@ def offsets(seed: int, figure: Figure) -> dict[str, float]:
     views, y = f_c[:, None] + TRUE_BIASES + 0.2 * torch.randn(2500, 3), f_c + 0.05 * torch.randn(2500)
     known = y[:500].where(torch.arange(500) < 30, torch.nan)
 
-    axes, results = figure.add_subplot(xlabel="error of the consensus", ylabel="rows"), {}
+    axes = figure.add_subplot(xlabel="error of the consensus", ylabel="rows")
+    results: dict[str, float] = {}
     for name, prior in {"unbiased": Asymmetric(), "biased": Biased()}.items():
         fitted = fit_prior(prior, views[:500], known, seed=seed)
         label = fitted.predictive(views[500:])

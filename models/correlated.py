@@ -37,7 +37,8 @@ def shared_error(seed: int, figure: Figure) -> dict[str, float]:
     y = f_c[:, 0] + LABEL_NOISE * torch.randn(4000)
     known = y[:1000].where(torch.arange(1000) < 300, torch.nan)
 
-    axes, results = figure.add_subplot(xlabel="error / predicted deviation", ylabel="density"), {}
+    axes = figure.add_subplot(xlabel="error / predicted deviation", ylabel="density")
+    results: dict[str, float] = {}
     priors = {
         "independent": Independent(),
         "independent, label's noise learned": Asymmetric(),

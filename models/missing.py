@@ -38,7 +38,7 @@ def failing_sensor(seed: int, figure: Figure) -> dict[str, float]:
         "marked by the prior": (FirstViewFails(), views),
     }
 
-    results = {}
+    results: dict[str, float] = {}
     for axes, (name, (prior, read)) in zip(figure.subplots(1, 3, sharey=True), trials.items(), strict=True):
         label = fit_prior(prior, read[:1000], known, x[:1000], seed=seed).predictive(read[1000:], x[1000:])
         axes.scatter(x[1000:, 0], label.mean - y[1000:], s=2, c="0.6")

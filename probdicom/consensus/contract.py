@@ -6,7 +6,7 @@ import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import Normal, constraints
 
 from probdicom.consensus.conditionals import check_correlated
 from probdicom.consensus.potentials import Potential, is_gaussian, moment, settle
@@ -43,8 +43,8 @@ def check_potentials(prior: Prior, n_views: int = 1) -> None:
 
 def _check(potential: Potential, name: str, f_c: Tensor, scale: Tensor) -> None:
     try:
-        one = poutine.trace(potential).get_trace(f_c[0], scale)
-        both = poutine.trace(potential).get_trace(f_c, 2 * scale.expand_as(f_c))
+        one: Any = poutine.trace(potential).get_trace(f_c[0], scale)
+        both: Any = poutine.trace(potential).get_trace(f_c, 2 * scale.expand_as(f_c))
         reading = both.nodes["_RETURN"]["value"]
         support = reading.support
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:
@@ -65,9 +65,8 @@ def _check(potential: Potential, name: str, f_c: Tensor, scale: Tensor) -> None:
             )
 
     is_label = name == "label_potential"
-    normal = torch.distributions.Normal
-    settled = settle(*((normal, potential) if is_label else (potential, normal)), scale, centre=True)[is_label]
-    reading = settled(f_c, scale)
+    view, label = settle(Normal if is_label else potential, potential if is_label else Normal, scale, centre=True)
+    reading = (label if is_label else view)(f_c, scale)
     if torch.allclose(reading.log_prob(f_c + 1), reading.log_prob(f_c - 1), atol=1e-4):
         return
     if not is_label:

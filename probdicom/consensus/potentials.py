@@ -9,6 +9,7 @@ from pyro import poutine
 from pyro.distributions import Normal, StudentT
 from torch import Tensor
 from torch.distributions import Chi2, Distribution
+from torch.distributions.utils import broadcast_all
 
 Potential = Callable[[Tensor, Tensor], Any]
 Observed = tuple[Tensor, Tensor, Potential]  # values (..., K), their scales (..., K), their potential
@@ -30,22 +31,21 @@ class _StudentT:
     df: float
 
     def __call__(self, f_c: Tensor, scale: Tensor) -> StudentT:
-        f_c = torch.as_tensor(f_c)
-        return _DeviceStudentT(f_c.new_full((), self.df), f_c, scale)
+        return _DeviceStudentT(f_c.new_full((), self.df) if isinstance(f_c, Tensor) else self.df, f_c, scale)
 
 
 class _DeviceStudentT(StudentT):
     """PyTorch's copies a number to the device whenever one is built, for a χ² that only sampling needs."""
 
-    def __init__(self, df: Tensor, loc: Tensor, scale: Tensor) -> None:
-        self.df, self.loc, self.scale = torch.broadcast_tensors(df, loc, torch.as_tensor(scale, device=loc.device))
+    def __init__(self, df: Tensor | float, loc: Tensor, scale: Tensor) -> None:
+        self.df, self.loc, self.scale = broadcast_all(df, loc, scale)
         Distribution.__init__(self, self.df.shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> StudentT:
         return _DeviceStudentT(self.df.expand(batch_shape), self.loc, self.scale)
 
     @property
-    def _chi2(self) -> Chi2:  # type: ignore[override]
+    def _chi2(self) -> Chi2:
         return Chi2(self.df)
 
 
@@ -64,7 +64,9 @@ class Settled:
             return self.potential(f_c, scale)
 
 
-def settle(view_potential: Potential, label_potential: Potential, scales: Tensor, centre: bool = False) -> list[Any]:
+def settle(
+    view_potential: Potential, label_potential: Potential, scales: Tensor, centre: bool = False
+) -> tuple[Potential, Potential]:
     """Draw the sites inside both potentials, once, for all rows and every later call. A name in both is one site.
 
     `scales`, (M,), lends its shape, dtype and device. With `centre`, a lopsided label's mean becomes `f_c`.
@@ -73,15 +75,14 @@ def settle(view_potential: Potential, label_potential: Potential, scales: Tensor
     settled = []
     for potential, shape, is_label in (view_potential, scales.shape[-1:], False), (label_potential, (), True):
         if not (is_gaussian(potential) or isinstance(potential, _StudentT | Settled)):
-            known = dict(values)
-            with poutine.block(hide_fn=lambda msg, known=known: msg["name"] in known), poutine.trace() as tracer:
-                reading = poutine.condition(potential, known)(scales.new_zeros(shape), scales.new_ones(shape))
-            own = {name: site["value"] for name, site in tracer.trace.nodes.items() if site["type"] == "sample"}
-            values |= own
+            with poutine.block(hide_fn=lambda msg: msg["name"] in values), poutine.trace() as tracer:
+                reading = poutine.condition(potential, values)(scales.new_zeros(shape), scales.new_ones(shape))
+            own: Any = {name: site["value"] for name, site in tracer.trace.nodes.items() if site["type"] == "sample"}
+            values.update(own)
             centred = centre and is_label and 0 < abs(moment(reading, "mean", scales.new_ones(())).item()) < torch.inf
             potential = Settled(potential, own, centred) if own or centred else potential
         settled.append(potential)
-    return settled
+    return settled[0], settled[1]
 
 
 def require_settled(potential: Potential, scales: Tensor) -> None:

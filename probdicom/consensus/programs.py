@@ -152,7 +152,7 @@ def _predicting() -> bool:
 class _Flat(TorchDistribution):
     """Density 1 everywhere. A flat prior has no draws of its own, so these are `f_c`'s given its readings."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.real
 
     def __init__(self, shape: torch.Size, conditional: Callable[[], Normal]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from pyro import poutine
@@ -104,7 +104,7 @@ class TemperedConsensus:
         return self.force_explicit or not is_gaussian(self.view_potential)
 
     @property
-    def potentials(self) -> dict[str, Potential]:
+    def potentials(self) -> dict[str, Any]:
         return {"view_potential": self.view_potential, "label_potential": self.label_potential}
 
     def model(self, agreement: Agreement, labels: Labels) -> None:

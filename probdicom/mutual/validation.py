@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -58,7 +58,7 @@ def count_rows(loader: Any) -> int:
 def check_unlabelled(unlabelled: Any, x: Tensor) -> None:
     if isinstance(unlabelled, DataLoader) or not (isinstance(unlabelled, Sized) and len(unlabelled)):
         raise TypeError("unlabelled must be a tensor of rows, or a data set with a length, such as loader.dataset.")
-    if (shape := inputs_of(unlabelled[0]).shape) != x.shape[1:]:
+    if (shape := inputs_of(cast(Any, unlabelled)[0]).shape) != x.shape[1:]:
         raise ValueError(f"An unlabelled row has shape {tuple(shape)}, but a labelled one {tuple(x.shape[1:])}.")
 
 

@@ -35,9 +35,10 @@ def site_losses(
     model: Callable[..., Any], guide: Callable[..., Any], *args: Any, analytic_kl: bool = False
 ) -> dict[str, Tensor]:
     """Each site's share of the negative ELBO: `Trace_ELBO`'s, or with `analytic_kl` that of `TraceMeanField_ELBO`."""
-    drawn = poutine.trace(guide).get_trace(*args)
+    drawn: Any = poutine.trace(guide).get_trace(*args)
+    replayed: Any = poutine.trace(poutine.replay(model, drawn)).get_trace(*args)
     losses = {}
-    for name, site in poutine.trace(poutine.replay(model, drawn)).get_trace(*args).nodes.items():
+    for name, site in replayed.nodes.items():
         if site["type"] != "sample" or site_is_subsample(site):
             continue
         p, value = site["fn"], site["value"]

@@ -43,7 +43,7 @@ class FittedPrior:
         with poutine.block(), poutine.condition(data={name: like(x, value) for name, value in self.values.items()}):
             return self.prior.assumptions(x, self.n_views)
 
-    def potentials(self, device: torch.device | str = "cpu") -> list[Potential]:
+    def potentials(self, device: torch.device | str = "cpu") -> tuple[Potential, Potential]:
         """The views' and the label's, which need no inputs."""
         with poutine.block(), poutine.condition(data={name: value.to(device) for name, value in self.values.items()}):
             scales = torch.ones(self.n_views, device=device)
@@ -83,7 +83,7 @@ def fit_prior(
 ) -> FittedPrior:
     """Infer the sites of `prior` from `views` (rows, M), labels `y` (rows,) and inputs `x` (rows, inputs).
 
-    NaN marks an unlabelled row in `y`, and a missing view in `views`. The views must not have been trained on these labels.
+    NaN marks an unlabelled row or a missing view. The views must not have been trained on these labels.
     `kappa_div=0` believes the model, in which views that agree are accurate. Views that share errors
     call for `kappa_div=1`, which judges them by the labels alone.
     """
@@ -94,9 +94,7 @@ def fit_prior(
     if views.isinf().any() or y.isinf().any() or not x.isfinite().all():
         raise ValueError("views, x and y must be finite, apart from NaN for a missing view or label.")
     if views.isnan().all(1).any():
-        raise ValueError(
-            f"Every view is missing from row {int(views.isnan().all(1).int().argmax())}. Leave such rows out."
-        )
+        raise ValueError(f"Every view is missing from row {views.isnan().all(1).nonzero()[0, 0]}. Leave it out.")
     views, y, x = (part.detach().clone() for part in (views, y, x))  # those of inference mode take no gradient
     check_kappa_div(torch.tensor([kappa_div], device="cpu"))
 

@@ -82,7 +82,7 @@ class BayesianNetwork(nn.Module):
         _announce(self.named_parameters(self.prefix[:-1]))
         return self._draw(self.posterior())
 
-    def posterior(self) -> dict[str, Normal]:
+    def posterior(self) -> dict[str, Any]:
         """The guide's distribution of each weight tensor, by its name in the network."""
         sites = zip(self.prior_scales, self.locs, self.log_scales, strict=True)
         return {name: Normal(loc, log_scale.exp()) for name, loc, log_scale in sites}
