@@ -60,9 +60,9 @@ def test_a_prediction_is_the_least_squares_reading_of_correlated_biased_and_miss
 def test_a_site_inside_a_potential_is_fitted_by_the_estimator():
     random = np.random.default_rng(0)
     X = random.normal(size=(300, 1))
-    y = X[:, 0] + random.standard_t(2, 300)
+    y = X[:, 0] + random.standard_cauchy(300)
     model = quick("dicom-n-2", prior=Asymmetric(label_potential=tails), max_epochs=3).fit(X, y)
-    assert model._model.consensus[0].fitted.values["df"] < 0.75 * np.e  # the prior's median
+    assert model._model.consensus[0].fitted.values["df"] < 1  # the prior's median is e
     assert np.isfinite(model.predict(X, return_std=True)).all()
 
 
