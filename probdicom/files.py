@@ -71,6 +71,6 @@ def _clear_abandoned(path: Path) -> None:
     """Remove what killed runs staged for `path`. A run that is still alive holds its lock."""
     for partial in list(path.parent.glob(f"{_PREFIX}*/{glob.escape(path.name)}")):
         with suppress(OSError, NotImplementedError):
-            with FileLock(partial.parent / _LOCK, blocking=False):
+            with FileLock(partial.parent / _LOCK, timeout=0):
                 pass
             shutil.rmtree(partial.parent)

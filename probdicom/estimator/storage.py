@@ -11,7 +11,7 @@ import zlib
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
@@ -96,7 +96,7 @@ def load(estimator: Any, path: str | os.PathLike[str]) -> Any:
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                check_archive(Path(path), archive.zip, "It is too large to be a model.")
+                check_archive(Path(path), ZipFile(file), "It is too large to be a model.")
                 header = json.loads(archive["header"].tobytes())
                 if header["format"] != FORMAT:
                     raise damaged
