@@ -27,9 +27,12 @@ class Number:
     def __call__(self, values: pd.Series) -> np.ndarray:
         if values.dtype.kind in "mMc" and values.notna().any():
             raise ValueError(f"Column {values.name!r} holds {values.dtype} values where real numbers are expected.")
-        parsed = pd.to_numeric(values, errors="coerce")
-        parsed = parsed if self.text_is_missing else _converted(values, parsed, "a number")
-        numbers = np.where(values.isna(), np.nan, parsed.to_numpy(float, na_value=np.nan))
+        if values.dtype == float:  # what follows would cost a wide table more than its views do
+            numbers = values.to_numpy()
+        else:
+            parsed = pd.to_numeric(values, errors="coerce")
+            parsed = parsed if self.text_is_missing else _converted(values, parsed, "a number")
+            numbers = np.where(values.isna(), np.nan, parsed.to_numpy(float, na_value=np.nan))
         if np.isinf(numbers).any():
             raise ValueError(f"Column {values.name!r} contains infinity, in row {values.index[np.isinf(numbers)][0]}.")
         return numbers[:, None]
@@ -79,8 +82,20 @@ class Category:
     levels: tuple[str, ...]
 
     def __call__(self, values: pd.Series) -> np.ndarray:
-        codes = pd.Index(self.levels, dtype=object).get_indexer(cell_names(values))
-        return (codes[:, None] == np.arange(len(self.levels))).astype(float)
+        return (_codes(self.levels, values)[:, None] == np.arange(len(self.levels))).astype(float)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A category of many `levels`. It gives no numbers: the views learn an effect for each of its codes."""
+
+    levels: tuple[str, ...]
+
+    def __call__(self, values: pd.Series) -> np.ndarray:
+        return np.zeros((len(values), 0))
+
+    def codes(self, values: pd.Series) -> np.ndarray:
+        return _codes(self.levels, values)
 
 
 @dataclass(frozen=True)
@@ -92,9 +107,7 @@ class Lookup:
     other: float
 
     def __call__(self, values: pd.Series) -> np.ndarray:
-        return np.append(self.numbers, self.other)[
-            pd.Index(self.levels, dtype=object).get_indexer(cell_names(values)), None
-        ]
+        return np.append(self.numbers, self.other)[_codes(self.levels, values), None]
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,17 @@ class Text:
 
     def __call__(self, values: pd.Series) -> np.ndarray:
         return _tf_idf(values, self.words, self.rarity) @ self.topics if self.words else np.zeros((len(values), 0))
+
+
+def words_are_shared(values: pd.Series) -> bool:
+    """Whether some word likens some values and not others. In "lot 12" and "lot 13", none does."""
+    distinct = pd.Series(cell_names(values.dropna()).unique())
+    return bool((commonest(_words(distinct)) < len(distinct)).any())
+
+
+def _codes(levels: tuple[str, ...], values: pd.Series) -> np.ndarray:
+    """Each cell's position among the `levels`, or −1."""
+    return pd.Index(levels, dtype=object).get_indexer(cell_names(values))
 
 
 def _instants(values: pd.Series) -> pd.Series:

@@ -9,9 +9,22 @@ import pandas as pd
 from pandas.api import types
 
 from probdicom.encoding import kinds
-from probdicom.encoding.columns import Category, Column, Date, Duration, Lookup, Number, Text, cell_names, commonest
+from probdicom.encoding.columns import (
+    Category,
+    Column,
+    Date,
+    Duration,
+    Levels,
+    Lookup,
+    Number,
+    Text,
+    cell_names,
+    commonest,
+    words_are_shared,
+)
 
 _FEW_VALUES = 10
+_REPEATS = 3  # levels that several labelled rows have; with fewer, an effect cannot be told from noise
 _TYPED = dict.fromkeys(["timedelta", "timedelta64", "time"], "time") | dict.fromkeys(
     ["datetime64", "datetime", "date"], "date"
 )
@@ -37,11 +50,13 @@ class Encoder:
             for column in _choose(_plain(table.iloc[:, index]), labelled)
         ]
         sources, columns = zip(*pairs, strict=True)
-        numbers = pd.DataFrame(_numbers(table, sources, columns))
-        missing = numbers[:labelled].isna()
+        numbers = _numbers(table, sources, columns)
+        low, high = np.fmin.reduce(numbers[:labelled]), np.fmax.reduce(numbers[:labelled])
+        missing = pd.DataFrame(np.isnan(numbers[:labelled]))
         patterns = missing.loc[:, missing.any() & ~missing.all()].T.drop_duplicates()
-        kept = np.flatnonzero(numbers[:labelled].nunique() > 1)
-        return cls(sources, columns, kept, numbers[kept].median().to_numpy(float), patterns.index.to_numpy(np.int64))
+        kept = np.flatnonzero(low < high)
+        medians = np.nanmedian(numbers[:, kept], axis=0).clip(low[kept], high[kept])  # the blanks may lie far away
+        return cls(sources, columns, kept, medians, patterns.index.to_numpy(np.int64))
 
     def left_out(self, table: pd.DataFrame) -> list[str]:
         """The names of the columns of text that vary in `table`, yet give the views nothing."""
@@ -49,7 +64,7 @@ class Encoder:
             column(_plain(table.iloc[:1, index])).shape[1]
             for index, column in zip(self.sources, self.columns, strict=True)
         ]
-        used = {*np.repeat(self.sources, widths)[self.kept]}
+        used = {*np.repeat(self.sources, widths)[self.kept], *self._many_levelled()}
         text = {index for index, column in zip(self.sources, self.columns, strict=True) if isinstance(column, Category)}
         return [table.columns[index] for index in sorted(text - used) if table.iloc[:, index].nunique() > _FEW_VALUES]
 
@@ -58,6 +73,15 @@ class Encoder:
         missing = np.isnan(numbers)
         encoded = np.c_[np.where(missing[:, self.kept], self.medians, numbers[:, self.kept]), missing[:, self.flagged]]
         return encoded if encoded.shape[1] else np.zeros((len(table), 1))  # nothing varies, so the mean is predicted
+
+    def levels(self, table: pd.DataFrame) -> np.ndarray:
+        """The codes of the categories of many levels. Shape: (rows, categories)."""
+        codes = [column.codes(_plain(table.iloc[:, index])) for index, column in self._many_levelled().items()]
+        return np.array(codes, np.int64).reshape(-1, len(table)).T
+
+    def _many_levelled(self) -> dict[int, Levels]:
+        pairs = zip(self.sources, self.columns, strict=True)
+        return {index: column for index, column in pairs if isinstance(column, Levels)}
 
 
 def _choose(values: pd.Series, labelled: int) -> list[Column]:
@@ -73,11 +97,15 @@ def _choose(values: pd.Series, labelled: int) -> list[Column]:
         return [Date.of(values)]
 
     names = cell_names(values)
-    columns: list[Column] = [Category(tuple(commonest(names[:labelled]).index[: kinds.MAX_CATEGORIES]))]
-    if names.nunique() > kinds.MAX_CATEGORIES:
+    repeated, seen = commonest(names[:labelled]), sorted(names[:labelled].unique())
+    many = names.nunique() > kinds.MAX_CATEGORIES
+    columns: list[Column] = [Category(tuple(repeated.index[repeated >= many * labelled / kinds.MAX_CATEGORIES]))]
+    if len(seen) > _FEW_VALUES and len(repeated) >= _REPEATS:
+        columns.append(Levels(tuple(seen)))
+    if many:
         counts = commonest(names)
         columns.append(Lookup(tuple(counts.index), np.log(counts.to_numpy(float)), 0.0))
-    return [*columns, Text.of(values)] if kind == "text" else columns
+    return [*columns, Text.of(values)] if kind == "text" and words_are_shared(values) else columns
 
 
 def _kind(values: pd.Series) -> str:
@@ -127,4 +155,5 @@ def _plain(values: pd.Series) -> pd.Series:
 
 
 def _numbers(table: pd.DataFrame, sources: tuple[int, ...], columns: tuple[Column, ...]) -> np.ndarray:
-    return np.hstack([column(_plain(table.iloc[:, index])) for index, column in zip(sources, columns, strict=True)])
+    values = [column for _, column in table.items()]
+    return np.hstack([column(_plain(values[index])) for index, column in zip(sources, columns, strict=True)])

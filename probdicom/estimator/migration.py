@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from probdicom.consensus.priors import SharedErrors
+from probdicom.encoding.features import Features
 from probdicom.estimator.cues import Cues
 from probdicom.estimator.joining import Consensus
 from probdicom.estimator.model import Model
@@ -17,7 +18,9 @@ from probdicom.views.neural.method import NeuralViews
 from probdicom.views.tabular.gaussian_process import GaussianProcess
 from probdicom.views.tabular.method import TabularViews
 
-FORMER_KINDS = dict.fromkeys(["ensemble", "committee", "spread", "paper model", "predictor"], SimpleNamespace)
+FORMER_KINDS: dict[str, Any] = dict.fromkeys(
+    ["ensemble", "committee", "spread", "paper model", "predictor", "features"], SimpleNamespace
+)
 _KERNEL_KEYS = {
     "noise": "noise_variance",
     "smooth": "smooth_variance",
@@ -59,4 +62,6 @@ def _consensus(committee: Any) -> Consensus:
 def _renamed(view: Any) -> Any:
     if not isinstance(view, GaussianProcess):
         return view
-    return replace(view, theta={_KERNEL_KEYS[key]: value for key, value in view.theta.items()})
+    none = np.zeros((len(view.weights), 0), np.int64)
+    rows = Features(**vars(view.rows), levels=none, principal=none)
+    return replace(view, rows=rows, theta={_KERNEL_KEYS[key]: value for key, value in view.theta.items()})

@@ -33,7 +33,7 @@ from probdicom.views.neural.architectures import parse_architecture
 from probdicom.views.neural.method import NeuralViews
 from probdicom.views.neural.networks import MultiBranch
 from probdicom.views.readings import Readings
-from probdicom.views.tabular import gaussian_process, networks, trees, warping
+from probdicom.views.tabular import gaussian_process, lens, linear, networks, training_set, trees, warping
 from probdicom.views.tabular.method import TabularViews
 
 FORMAT, VERSION = "probdicom model", 2
@@ -49,14 +49,18 @@ _KINDS: dict[str, Any] = {
     "duration column": columns.Duration,
     "date column": columns.Date,
     "category column": columns.Category,
+    "levels column": columns.Levels,
     "lookup column": columns.Lookup,
     "text column": columns.Text,
     "feature map": features.FeatureMap,
-    "features": features.Features,
+    "feature rows": features.Features,
     "gaussian process": gaussian_process.GaussianProcess,
     "warp": warping.Warp,
     "trees": trees.Trees,
     "networks": networks.Networks,
+    "linear model": linear.Linear,
+    "lens": lens.Lens,
+    "views through lenses": training_set.Through,
     "residuals": held_out.Residuals,
     "scaling": scaling.Scaling,
     "fitted prior": FittedPrior,

@@ -36,7 +36,7 @@ def test_it_learns_and_knows_its_error(table):
     np.testing.assert_array_equal(held_out.observed, y[held_out.rows])
     assert model.held_out_rmse_ == pytest.approx(rmse(model.predict(X[80:]), new), rel=0.2)
     np.testing.assert_allclose(model.predict_views(X) @ model.views_["weight"], model.predict(X), atol=1e-9)
-    assert "Gaussian" in model.views_["view"][model.views_["held_out_rmse"].argmin()]  # the truth is linear
+    assert model.views_["view"][model.views_["held_out_rmse"].argmin()] == "linear model"  # as the truth is
 
     alone = quick(effort=0.3).fit(X[:80], y[:80])
     assert alone.unlabelled_gain_ == 0
@@ -95,7 +95,7 @@ def test_several_targets_in_any_units(table):
     model = quick().fit(X * [1e-160, 1, 1e160] + [0, 1e6, 0], np.c_[1e-170 * y, 1e170 * y])
     interval = model.predict_interval(X * [1e-160, 1, 1e160] + [0, 1e6, 0])
     np.testing.assert_allclose(interval / [[1e-170], [1e170]], np.stack([plain, plain], 1), atol=0.02)
-    assert model.views_["weight"].shape == (6, 2)
+    assert model.views_["weight"].shape == (7, 2)
 
 
 @pytest.mark.parametrize("case", ["constant label", "constant inputs", "five labels", "repeated rows"])

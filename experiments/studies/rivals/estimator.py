@@ -4,28 +4,29 @@ from typing import Any
 
 import numpy as np
 
-from probdicom import DiCoMRegressor
 from probdicom.consensus.priors import SharedErrors
 from probdicom.datasets import Split
 from probdicom.estimator.joining import Consensus
+from studies.rivals.timing import timed_fit
 from studies.rivals.tools import conformal_bound
-from studies.scoring import fit_and_score, rmse
+from studies.scoring import LEVEL, rmse, scores
 
 ESTIMATOR = "probdicom"
 SHIFTED = "shifted"
 LABELLED_ONLY = "without unlabelled rows"
 
 
-def run_estimator(method: str, data: Split, seed: int, device: str, effort: float) -> dict[str, Any]:
+def run_estimator(method: str, data: Split, seed: int, **settings: Any) -> dict[str, Any]:
     X, y = data.X_train, data.y_train
     labelled = ~np.isnan(y)
     if method == SHIFTED:
         X = np.r_[X[labelled], shifted(X[~labelled], seed)]
         y = y[: len(X)]
-    model = DiCoMRegressor(effort=effort, random_state=seed, device=device, verbose=False)
-    result = fit_and_score(model, data._replace(X_train=X, y_train=y))
+    model, times = timed_fit(X, y, random_state=seed, **settings)
+    mean, std = model.predict(data.X_test, return_std=True)
     held_out = model.held_out(None)
-    return result | {
+    return scores(data.y_test, mean, std, model.predict_interval(data.X_test, LEVEL)) | {
+        **times,
         "held_out_rmse": model.held_out_rmse_,
         "constant_width": 2 * conformal_bound(held_out.observed - held_out.predicted),
         "ablations": ablations(model, data),

@@ -1,5 +1,6 @@
 """Which inputs the model relies on."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,40 @@ import pandas as pd
 
 from probdicom.cli.tables.source import progress
 
-_PREDICTIONS = 50_000  # in all, so that a wide table costs no more than a narrow one
+_BLOCKS, _SURVIVORS = 64, 16
+_CELLS = 5_000_000  # predicted in one round, so that a wide table costs little more than a narrow one
 
 
 def importances(model: Any, inputs: pd.DataFrame) -> pd.Series:
-    """The root mean square change in predictions when a column is shuffled, the largest first."""
+    """The root mean square change in predictions when a column is shuffled, the largest first.
+
+    A wide table's columns are shuffled in blocks, and only those of the blocks that matter most go on to a next round.
+    """
     random = np.random.default_rng(0)
-    size = min(len(inputs), int(np.clip(_PREDICTIONS // inputs.shape[1], 30, 500)))
-    sample = inputs.iloc[random.choice(len(inputs), size, replace=False)].reset_index(drop=True)
-    predicted = model.predict(sample)
-    changes = {}
-    for name in progress(sample.columns, "Weighing inputs", "column"):
-        shuffled = sample.copy()
-        shuffled[name] = sample[name].array.take(random.permutation(size))
-        changes[name] = np.sqrt(np.mean((model.predict(shuffled) - predicted) ** 2))
-    return pd.Series(changes).sort_values(ascending=False)
+    size = min(len(inputs), int(np.clip(_CELLS // (_BLOCKS * inputs.shape[1]), 30, 500)))
+    rows = random.choice(len(inputs), size, replace=False)
+    predicted, columns = model.predict(inputs.iloc[rows]), np.arange(inputs.shape[1])
+    donors = random.permutation(rows)
+
+    def changes(blocks: list[np.ndarray]) -> np.ndarray:
+        swapped = np.array([np.isin(np.arange(inputs.shape[1]), block) for block in blocks])
+        shuffled = model.predict(spliced(inputs, rows, donors, swapped)).reshape(len(blocks), size)
+        return np.sqrt(np.mean((shuffled - predicted) ** 2, 1))
+
+    for _ in progress(count(), "Weighing inputs", "round"):
+        blocks = np.array_split(columns, min(_BLOCKS, len(columns)))
+        found = changes(blocks)
+        if len(blocks) == len(columns):
+            break
+        columns = np.concatenate([blocks[index] for index in np.sort(np.argsort(-found)[:_SURVIVORS])])
+    return pd.Series(found, inputs.columns[columns]).sort_values(ascending=False)
+
+
+def spliced(inputs: pd.DataFrame, rows: np.ndarray, donors: np.ndarray, swapped: np.ndarray) -> pd.DataFrame:
+    """A copy of `rows` for each line of `swapped` (copies, columns), with the donors' cells where that is true."""
+    return pd.DataFrame(
+        {
+            name: column.array.take(np.where(taken[:, None], donors, rows).ravel())
+            for (name, column), taken in zip(inputs.items(), swapped.T, strict=True)
+        }
+    )

@@ -11,7 +11,7 @@ from probdicom import __version__
 from probdicom.cli.report.assessment import Assessment, covered
 from probdicom.cli.report.figure import predicted_against_observed
 from probdicom.cli.report.importance import importances
-from probdicom.cli.report.unlike import most_different_column
+from probdicom.cli.report.unlike import most_different_columns
 from probdicom.cli.report.verdict import number, percent, verdict
 from probdicom.cli.tables.reading import Parsed
 
@@ -54,8 +54,10 @@ def _coverage(held_out: Any) -> list[dict[str, Any]]:
 
 def _unlike_rows(model: Any, inputs: pd.DataFrame, assessment: Assessment) -> list[dict[str, Any]]:
     listed, unlike = [], assessment.unlike
-    for row, nearest, beyond in zip(unlike.rows[:LISTED], unlike.nearest, unlike.beyond, strict=False):
-        column = inputs.iloc[:, beyond if beyond >= 0 else most_different_column(model, inputs, row, nearest)]
+    rows, others, outside = (part[:LISTED] for part in (unlike.rows, unlike.nearest, unlike.beyond))
+    columns = np.where(outside >= 0, outside, most_different_columns(model, inputs, rows, others))
+    for row, nearest, index in zip(rows, others, columns, strict=True):
+        column = inputs.iloc[:, index]
         listed.append(
             {
                 "row": assessment.row_numbers[row],

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
+from probdicom.cli.report.importance import spliced
 from probdicom.cli.tables.source import progress
 
 _CHUNK_CELLS = 500_000
@@ -51,15 +52,19 @@ def find_unlike(model: Any, inputs: pd.DataFrame, labelled: np.ndarray, rows: np
     return Unlike(rows[order], nearest[order], beyond[order], cause)
 
 
-def most_different_column(model: Any, inputs: pd.DataFrame, row: int, other: int) -> int:
-    """The column whose value, taken from `other`, brings `row` closest to it."""
-    trials = pd.DataFrame(
-        {
-            name: column.iloc[np.where(np.arange(inputs.shape[1]) == index, other, row)].reset_index(drop=True)
-            for index, (name, column) in enumerate(inputs.items())
-        }
-    )
-    return int(np.linalg.norm(model.encode(trials) - model.encode(inputs.iloc[[other]]), axis=1).argmin())
+def most_different_columns(model: Any, inputs: pd.DataFrame, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each of `rows`, the column whose value, taken from its partner in `others`, brings it closest to that.
+
+    An encoded number comes from one column. Swapping the columns whose position has some bit set shows that bit of it.
+    """
+    if not len(rows):
+        return rows
+    bits = 1 << np.arange(inputs.shape[1].bit_length())
+    own, theirs = model.encode(inputs.iloc[rows]), model.encode(inputs.iloc[others])
+    trials = model.encode(spliced(inputs, rows, others, np.arange(inputs.shape[1]) & bits[:, None] > 0))
+    trials = trials.reshape(len(bits), *own.shape)
+    sources = np.tensordot(bits, np.abs(trials - theirs) < np.abs(trials - own), 1)
+    return np.array([np.bincount(*pair).argmax() for pair in zip(sources, (own - theirs) ** 2, strict=True)])
 
 
 def _without_repeats(rows: np.ndarray) -> np.ndarray:

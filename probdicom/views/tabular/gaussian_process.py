@@ -1,20 +1,23 @@
 """Gaussian processes as views. Each fold fits its own hyperparameters, which would otherwise leak its labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.linalg import block_diag
 from torch import Tensor, nn
 
 from probdicom.encoding.features import Features
 from probdicom.training.trainer import train
 from probdicom.views.tabular import kernel
-from probdicom.views.tabular.training_set import Fitted, Reading, TrainingSet
-from probdicom.views.tabular.trees import relevance
+from probdicom.views.tabular.adam import Adam
+from probdicom.views.tabular.lens import Lens, Run
+from probdicom.views.tabular.training_set import Fitted, Reading, Through, TrainingSet
 from probdicom.views.tabular.warping import Warp
 
 MAX_TUNING_ROWS, MAX_ROWS = 500, 2000  # the cost is cubic, so more labels than these are sampled
-_LEARNING_RATE = 0.2
+_LEARNING_RATE = 0.5
 _CHUNK_ROWS = 1024
 
 
@@ -50,38 +53,43 @@ class GaussianProcess:
         return self.warp.undo(np.concatenate(locs), np.sqrt(np.concatenate(variances) + noise))
 
 
+class Sample(NamedTuple):
+    """Each fold's rows and labels (folds, rows). Folds are padded to one size by rows of huge `extra_noise`."""
+
+    rows: kernel.Inputs
+    y: Tensor
+    extra_noise: Tensor
+
+
 class Evidence(nn.Module):
-    """−log p(y, θ), up to a constant, with a run for each fold. Folds are padded to one size, and `mask` is 0 there.
+    """−log p(y, θ), up to a constant, with a run for each fold. `screening` is (folds, 1, inputs)."""
 
-    Shapes: `rows` (folds, rows, inputs) three times; `y` and `mask` (folds, rows); `screening` (folds, 1, inputs).
-    """
-
-    def __init__(self, prior: dict[str, float], rows: list[Tensor], y: Tensor, mask: Tensor, screening: Tensor) -> None:
+    def __init__(self, prior: dict[str, float], screening: Tensor, categories: int) -> None:
         super().__init__()
-        self.prior, self.rows, self.y, self.mask, self.screening = prior, rows, y * mask, mask, screening
-        self.both = mask[:, :, None] * mask[:, None]
-        shapes = {name: (len(y), 1, screening.shape[-1] if name.endswith("_by_input") else 1) for name in prior}
-        self.free = nn.ParameterDict({name: y.new_zeros(shape) for name, shape in shapes.items()})
+        widths = {"input": screening.shape[-1], "category": categories}
+        self.sizes = {name: widths.get(name.partition("_by_")[2], 1) for name in prior}
+        self.screening = screening
+        self.scales = torch.cat([screening.new_full((self.sizes[name],), scale) for name, scale in prior.items()])
+        self.free = nn.Parameter(screening.new_zeros(len(screening), 1, len(self.scales)))
 
     def theta(self) -> dict[str, Tensor]:
-        return dict(self.free) | {"screening": self.screening}
+        parts = self.free.split(list(self.sizes.values()), -1)
+        return dict(zip(self.sizes, parts, strict=True)) | {"screening": self.screening}
 
-    def forward(self, _step: int) -> Tensor:
+    def forward(self, sample: Sample) -> Tensor:
         theta = self.theta()
-        embedding = kernel.embed(theta, *self.rows)
-        gram, noise = kernel.covariance(theta, embedding, embedding), kernel.noise_variance(theta)[:, 0]
+        gram, stand_in = kernel.gram(theta, kernel.embed(theta, sample.rows))
+        noise = kernel.noise_variance(theta)[:, 0]
         with torch.no_grad():
-            padded = gram * self.both
-            padded.diagonal(dim1=1, dim2=2).add_(torch.where(self.mask > 0, noise, 1.0))
-            factor = torch.linalg.cholesky(padded)
-            inverse = torch.cholesky_inverse(factor)
-            alpha = inverse @ self.y[..., None]
-            value = 0.5 * (alpha[..., 0] * self.y).sum(1) + factor.diagonal(dim1=1, dim2=2).log().sum(1)
-            slope = inverse.baddbmm_(alpha, alpha.mT, beta=0.5, alpha=-0.5).mul_(self.both)  # d value / dK
+            gram.diagonal(dim1=1, dim2=2).add_(noise)
+            factor = _factor(gram, sample.extra_noise)
+            inverse = torch.cholesky_inverse(factor).mT
+            alpha = inverse @ sample.y[..., None]
+            value = 0.5 * (alpha[..., 0] * sample.y).sum(1) + factor.diagonal(dim1=1, dim2=2).log().sum(1)
+            slope = inverse.addcmul_(alpha, alpha.mT, value=-1)  # 2 d value / dK
         # Differentiating through the Cholesky factor would give the same gradient at thrice the cost.
-        linearised = (slope * gram).sum((1, 2)) + (slope.diagonal(dim1=1, dim2=2) * noise).sum(1)
-        penalty = sum(0.5 * (self.free[name] / scale).square().sum((1, 2)) for name, scale in self.prior.items())
-        return value + (linearised - linearised.detach()) + penalty
+        linearised = 0.5 * (stand_in(slope) + (slope.diagonal(dim1=1, dim2=2) * noise).sum(1))
+        return value + (linearised - linearised.detach()) + 0.5 * (self.free / self.scales).square().sum((1, 2))
 
 
 def fit_gaussian_process(
@@ -89,50 +97,73 @@ def fit_gaussian_process(
 ) -> Fitted:
     """A `screened` process centres its prior on the inputs that trees find relevant."""
     order = np.random.default_rng(data.seed).permutation(len(data.y))
-    training = [order[data.fold[order] != index][:MAX_ROWS] for index in range(data.fold.max() + 1)]
-    warps = [Warp.of(data.y[rows], bend=warped) for rows in training]
-    thetas = _tune(data, [rows[:MAX_TUNING_ROWS] for rows in training], warps, prior, data.scaled(steps), screened)
+    runs = [_prepared(data, run, order[data.fold[order] != index]) for index, run in enumerate(data.runs)]
+    warps = [Warp.of(data.y[run.kept], bend=warped) for run in runs]
+    thetas = _tune(data, runs[:-1], warps[:-1], prior, data.scaled(steps), screened)
+    thetas.append(_mean(thetas, [run.lens for run in runs]))  # steadier than any one fit
 
-    def condition(theta: dict[str, np.ndarray], warp: Warp, rows: np.ndarray) -> GaussianProcess:
-        return GaussianProcess.conditioned(theta, warp, data.rows.take(rows), data.y[rows])
+    processes = (
+        GaussianProcess.conditioned(theta, warp, run.rows.take(run.kept), data.y[run.kept])
+        for theta, warp, run in zip(thetas, warps, runs, strict=True)
+    )
+    held_out = [next(processes)(run.rows.take(run.held)) for run in runs[:-1]]
+    return Fitted(Through((runs[-1].lens,), tuple(processes)), data.out_of_fold(held_out))
 
-    held_out = [
-        condition({name: value[index] for name, value in thetas.items()}, warps[index], training[index])(
-            data.rows.take(held)
-        )
-        for index, (_, held) in enumerate(data.splits())
-    ]
-    mean = {name: value.mean(0) for name, value in thetas.items()}  # steadier than any one fit
-    return Fitted(condition(mean, Warp.of(data.y, bend=warped), order[:MAX_ROWS]), data.out_of_fold(held_out))
+
+def _prepared(data: TrainingSet, run: Run, shuffled: np.ndarray) -> Run:
+    lens = replace(run.lens, effects=())  # the kernel has its own term for them
+    return run._replace(kept=shuffled[:MAX_ROWS], lens=lens, rows=lens(data.rows))
 
 
 def _tune(
-    data: TrainingSet,
-    training: list[np.ndarray],
-    warps: list[Warp],
-    prior: dict[str, float],
-    steps: int,
-    screened: bool,
-) -> dict[str, np.ndarray]:
-    """Each fold's most probable hyperparameters, stacked."""
-    size, inputs = max(map(len, training)), data.rows.standard.shape[1]
-    padded = np.stack([np.resize(rows, size) for rows in training])
-    weights = np.ones((len(training), inputs))
-    if screened:
-        weights = np.stack([relevance(data, rows) for rows in training]) + 0.02 / inputs
-    evidence = Evidence(
-        prior,
-        [data.tensor(part, torch.float64) for part in data.rows.take(padded)],
-        data.tensor([warp(data.y[rows]) for warp, rows in zip(warps, padded, strict=True)], torch.float64),
-        data.tensor([np.arange(size) < len(rows) for rows in training], torch.float64),
-        data.tensor(np.sqrt(weights / weights.mean(1, keepdims=True))[:, None], torch.float64),
+    data: TrainingSet, runs: list[Run], warps: list[Warp], prior: dict[str, float], steps: int, screened: bool
+) -> list[dict[str, np.ndarray]]:
+    """Each run's most probable hyperparameters."""
+    size = min(max(len(run.kept) for run in runs), MAX_TUNING_ROWS)
+    padded, real = (
+        [np.resize(run.kept, size) for run in runs],
+        np.array([np.arange(size) < len(run.kept) for run in runs]),
     )
-    optimizer = torch.optim.Adam(evidence.parameters(), _LEARNING_RATE, betas=(0.8, 0.95), fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 2.5 * (1 - step / steps)))
-    train(evidence, range(steps), None, optimizer, max_epochs=1, runs=len(training), scheduler=schedule)
-    return {name: value.detach().cpu().numpy() for name, value in evidence.theta().items()}
+    parts = zip(*(run.rows.take(rows) for run, rows in zip(runs, padded, strict=True)), strict=True)
+    sample = Sample(
+        kernel.Inputs.of(Features(*map(np.stack, parts)), torch.float32, data.device),
+        data.tensor(real * [warp(data.y[rows]) for warp, rows in zip(warps, padded, strict=True)], torch.float32),
+        data.tensor(1e8 * ~real, torch.float32),
+    )
+    weights = np.array([screened * run.relevance + 0.02 / len(run.relevance) for run in runs])
+    screening = data.tensor(np.sqrt(weights / weights.mean(1, keepdims=True))[:, None], torch.float32)
+    evidence = Evidence(prior, screening, data.rows.levels.shape[1])
+    group = {"params": [evidence.free], "lr": _LEARNING_RATE, "weight_decay": 0.0}
+    optimizer = Adam([group], (0.6, 0.9), np.linspace(1.6, 0, steps, endpoint=False).clip(max=1))
+    train(evidence, [sample] * steps, None, optimizer, max_epochs=1, runs=len(runs))
+    theta = {name: value.detach().cpu().double().numpy() for name, value in evidence.theta().items()}
+    return [{name: value[index] for name, value in theta.items()} for index in range(len(runs))]
+
+
+def _mean(thetas: list[dict[str, np.ndarray]], lenses: list[Lens]) -> dict[str, np.ndarray]:
+    """Over the folds, for the inputs of the last lens. A fold counts as 0 for an input that it did not read."""
+    moves = [block_diag(lens.chosen[:, None] == lenses[-1].chosen, np.eye(len(lens.gains))) for lens in lenses[:-1]]
+    mean = {}
+    for name in thetas[0]:
+        by_input = name.endswith("_by_input") or name == "screening"
+        values = [theta[name] @ move if by_input else theta[name] for theta, move in zip(thetas, moves, strict=True)]
+        mean[name] = np.mean(values, 0)
+    return mean
+
+
+def _factor(gram: Tensor, extra_noise: Tensor) -> Tensor:
+    """Cholesky's, after adding to each matrix's diagonal its `extra_noise` and as much as its rounding calls for."""
+    diagonal = gram.diagonal(dim1=1, dim2=2)
+    rounding = torch.finfo(gram.dtype).eps * diagonal.sum(1, keepdim=True)
+    diagonal.add_(extra_noise + rounding)
+    for attempt in range(1, 8):
+        factor, failed = torch.linalg.cholesky_ex(gram.mT)  # LAPACK reads columns, and the matrix is symmetric
+        if not failed.any():
+            break
+        diagonal.add_(rounding * 10**attempt * (failed > 0)[:, None])
+    return factor
 
 
 def _embed(theta: dict[str, np.ndarray], rows: Features) -> tuple[kernel.Hyperparameters, kernel.Embedding]:
     tensors = {name: torch.tensor(value, device="cpu") for name, value in theta.items()}
-    return tensors, kernel.embed(tensors, *(torch.tensor(part, device="cpu") for part in rows))
+    return tensors, kernel.embed(tensors, kernel.Inputs.of(rows, torch.float64, "cpu"))

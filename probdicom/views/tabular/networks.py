@@ -8,18 +8,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from probdicom.encoding.features import Features, loc_and_scale
+from probdicom.encoding.features import Features
 from probdicom.training.batches import Batch
 from probdicom.training.dicom import DiCoMObjective
 from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
+from probdicom.views.tabular.adam import Adam
+from probdicom.views.tabular.lens import Run
 from probdicom.views.tabular.training_set import Fitted, Reading, TrainingSet
 
-MEMBERS, WIDTH = 4, 48
+MEMBERS, WIDTH = 2, 40
 _CONSISTENCY = 100  # κ_csc is this over the number of labels, and at most 1; κ_div is 0
-_LEARNING_RATE, _WEIGHT_DECAY, _INPUT_NOISE = 0.02, 0.1, 0.05
+_LEARNING_RATE, _WEIGHT_DECAY, _INPUT_NOISE = 0.1, 0.12, 0.05
 _SPARSITY = 3.0  # the rate of the Laplace prior on each input's gate
-_CHUNK_ROWS = 256
+_MAX_UNLABELLED, _CHUNK_ROWS = 2000, 1024
 
 
 def read(weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
@@ -32,7 +34,7 @@ def read(weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Networks:
-    """The mean of every member of every fold."""
+    """The mean of every member."""
 
     weights: dict[str, np.ndarray]  # each (folds, members, ...)
 
@@ -81,43 +83,42 @@ class _SparseDiCoM(DiCoMObjective):
 
 
 def fit_networks(data: TrainingSet) -> Fitted:
-    training = [kept for kept, _ in data.splits()]
-    loc, scale = np.array([loc_and_scale(data.y[rows]) for rows in training]).T[..., None]  # (folds, 1)
+    runs = data.runs[:-1]
     growth = max(len(data.y) / 300, 0.2) ** 0.4
-    steps = data.scaled(600 * growth)
+    steps = data.scaled(160 * growth)
     with seeded(data.seed, data.device):
-        members = _Members(len(training), 2 * data.rows.standard.shape[1])
-        objective = _SparseDiCoM(members, len(training), len(data.y)).to(data.device)
+        members = _Members(len(runs), 2 * runs[0].rows.standard.shape[1])
+        objective = _SparseDiCoM(members, len(runs), len(data.y)).to(data.device)
         others = [weight for name, weight in members.weights.items() if name != "gate"]
-        groups: list[dict] = [
-            {"params": [members.weights["gate"]], "weight_decay": 3 * _WEIGHT_DECAY},
-            {"params": others},
+        groups = [
+            {"params": [members.weights["gate"]], "lr": 2 * _LEARNING_RATE, "weight_decay": 3 * _WEIGHT_DECAY},
+            {"params": others, "lr": _LEARNING_RATE, "weight_decay": _WEIGHT_DECAY},
         ]
-        optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=_WEIGHT_DECAY, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(
-            optimizer, [2 * _LEARNING_RATE, _LEARNING_RATE], steps + 10, pct_start=0.2, cycle_momentum=False
-        )
-        batches = _batches(data, training, (data.y - loc) / scale, steps, round(48 * growth))
-        train(objective, batches, None, optimizer, max_epochs=1, runs=len(training), scheduler=schedule)
+        optimizer = Adam(groups, (0.9, 0.95), np.interp((np.arange(steps) + 0.5) / steps, [0, 0.15, 1], [0, 1, 0]))
+        batches = _batches(data, runs, steps, round(120 * growth))
+        train(objective, batches, None, optimizer, max_epochs=1, runs=len(runs))
 
-    weights = {name: weight.detach().cpu().numpy() for name, weight in members.weights.items()}
-    weights["last"] = weights["last"] * scale[..., None, None]
-    weights["last_bias"] = weights["last_bias"] * scale[..., None, None] + loc[..., None, None]
-    held_out = [
-        Networks({name: weight[index, None] for name, weight in weights.items()})(data.rows.take(held))
-        for index, (_, held) in enumerate(data.splits())
-    ]
-    return Fitted(Networks(weights), data.out_of_fold(held_out))
+    views = []
+    for index, run in enumerate(runs):
+        weights = {name: weight[index, None].detach().cpu().numpy() for name, weight in members.weights.items()}
+        weights |= {"last": run.scale * weights["last"], "last_bias": run.loc + run.scale * weights["last_bias"]}
+        views.append(Networks(weights))
+    return data.fitted(views)
 
 
-def _batches(data: TrainingSet, training: list[np.ndarray], y: np.ndarray, steps: int, size: int) -> Iterator[Batch]:
-    """Each fold draws from its own `training` rows; all share the unlabelled ones. `y` is (folds, rows)."""
-    x, labels, others = (data.tensor(part, torch.float32) for part in (_inputs(data.rows), y, _inputs(data.unlabelled)))
+def _batches(data: TrainingSet, runs: list[Run], steps: int, size: int) -> Iterator[Batch]:
+    """Each run draws from the labelled rows that it keeps; all share the unlabelled ones."""
     random, extra = np.random.default_rng(data.seed), np.random.default_rng(data.seed + 1)
-    picks = data.tensor([random.choice(rows, (steps, size)) for rows in training], torch.long)  # (folds, steps, size)
-    draws = data.tensor(extra.integers(len(others) or 1, size=(steps, size // 2 if len(others) else 0)), torch.long)
+    blanks = data.unlabelled.take(extra.permutation(len(data.unlabelled.standard))[:_MAX_UNLABELLED])
+    x = data.tensor(np.stack([_inputs(run.rows) for run in runs], 1), torch.float32)  # (rows, runs, inputs)
+    others = data.tensor(np.stack([_inputs(run.lens(blanks)) for run in runs], 1), torch.float32)
+    y, own = data.tensor([run.y for run in runs], torch.float32), data.tensor(range(len(runs)), torch.long)
+    # Passes over shuffled rows, which vary less from step to step than independent draws.
+    passes = [random.permuted(np.tile(run.kept, (steps * size // len(run.kept) + 1, 1)), axis=1) for run in runs]
+    picks = data.tensor([np.resize(rows, (steps, size)) for rows in passes], torch.long)
+    draws = data.tensor(extra.integers(len(others) or 1, size=(steps, size // 5 if len(others) else 0)), torch.long)
     for rows, drawn in zip(picks.unbind(1), draws, strict=True):
-        yield Batch(x[rows.T], labels.gather(1, rows)[..., None], others[drawn, None].expand(-1, len(training), -1))
+        yield Batch(x[rows.T, own], y.gather(1, rows)[..., None], others[drawn])
 
 
 def _inputs(rows: Features) -> np.ndarray:

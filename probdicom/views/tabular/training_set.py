@@ -1,7 +1,8 @@
 """What every view is given, and what it gives back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from probdicom.encoding.features import Features
+from probdicom.views.tabular.lens import Lens, Run, plan_runs
 
 FOLDS = 5
 
@@ -32,6 +34,18 @@ class Fitted(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Through:
+    """The mean reading of `views`, each through its lens."""
+
+    lenses: tuple[Lens, ...]
+    views: tuple[View, ...]
+
+    def __call__(self, rows: Features) -> Reading:
+        locs, scales = zip(*(view(lens(rows)) for lens, view in zip(self.lenses, self.views, strict=True)), strict=True)
+        return Reading(np.mean(locs, 0), None if scales[0] is None else np.mean(scales, 0))
+
+
+@dataclass(frozen=True)
 class TrainingSet:
     rows: Features
     y: np.ndarray  # (rows,), standardised
@@ -40,6 +54,17 @@ class TrainingSet:
     effort: float
     seed: int
     device: torch.device
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return plan_runs(self.rows, self.y, self.fold, self.scaled(20), self.seed)
+
+    def fitted(self, views: Sequence[View]) -> Fitted:
+        """From a view for each run, which reads through its lens. If the last is missing, the others stand in."""
+        pairs = list(zip(self.runs, views, strict=False))
+        held_out = [view(run.rows.take(run.held)) for run, view in pairs if len(run.held)]
+        runs, final = zip(*(pairs[len(held_out) :] or pairs), strict=True)
+        return Fitted(Through(tuple(run.lens for run in runs), final), self.out_of_fold(held_out))
 
     def splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return splits(self.fold)

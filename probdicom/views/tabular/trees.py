@@ -1,14 +1,13 @@
-"""Tree ensembles as views. scikit-learn grows them; they are kept, and read, as plain arrays."""
+"""Trees as a view. They are kept, and read, as plain arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor
 
-from probdicom.encoding.features import Features, loc_and_scale
+from probdicom.encoding.features import Features
+from probdicom.views.tabular.forest import grow
 from probdicom.views.tabular.training_set import Fitted, Reading, TrainingSet
 
 _TREES_AT_ONCE = 16  # so that the nodes being walked stay in the cache
@@ -28,8 +27,8 @@ class Trees:
     offset: float
 
     @classmethod
-    def of(cls, estimators: Sequence[Any], parts: tuple[str, ...], weight: float, offset: float) -> "Trees":
-        trees = [estimator.tree_ for estimator in estimators]
+    def of(cls, trees: Sequence[Any], parts: tuple[str, ...], weight: float, offset: float) -> "Trees":
+        """From the `tree_` of scikit-learn's regressors."""
         sizes = np.array([tree.node_count for tree in trees])
         roots = sizes.cumsum() - sizes
         children = np.concatenate([np.c_[tree.children_left, tree.children_right] for tree in trees])
@@ -42,6 +41,24 @@ class Trees:
             np.concatenate([tree.threshold for tree in trees]),
             np.where(children < 0, own, children + roots.repeat(sizes)[:, None]).astype(np.int32),
             weight * np.concatenate([tree.value[:, 0, 0] for tree in trees]),
+            offset,
+        )
+
+    @classmethod
+    def complete(cls, feature: np.ndarray, threshold: np.ndarray, value: np.ndarray, offset: float) -> "Trees":
+        """From complete trees on the standard inputs: their cuts (trees, nodes) level by level, and their leaves."""
+        count, inner = feature.shape
+        node, roots = np.arange(2 * inner + 1)[:, None], np.arange(count) * (2 * inner + 1)
+        children = np.where(node < inner, 2 * node + [1, 2], node) + roots[:, None, None]
+        feature, threshold = (np.pad(part, [(0, 0), (0, inner + 1)]).ravel() for part in (feature, threshold))
+        return cls(
+            ("standard",),
+            roots,
+            np.full(count, inner.bit_length()),
+            feature.astype(np.int32),
+            threshold,
+            children.reshape(-1, 2).astype(np.int32),
+            np.pad(value, [(0, 0), (inner, 0)]).ravel(),
             offset,
         )
 
@@ -61,53 +78,13 @@ class Trees:
 
 def fit_forest(data: TrainingSet) -> Fitted:
     """Extremely randomised trees. On whitened inputs their cuts are oblique."""
-    parts = ("ranked", "whitened")
-    forest = ExtraTreesRegressor(data.scaled(100), max_features=0.4, min_samples_leaf=2)
-    return _cross_fit(data, forest, parts, lambda fit: (fit.estimators_, 1 / len(fit.estimators_)))
-
-
-def fit_boosting(data: TrainingSet) -> Fitted:
-    """Gradient boosting, with more and deeper trees as the labels grow."""
-    growth = max(len(data.y) / 300, 1)
-    count = data.scaled(250 * growth**0.15)
-    boosting = GradientBoostingRegressor(
-        n_estimators=count,
-        learning_rate=min(7.5 * growth**0.3 / count, 0.5),
-        max_depth=4 + int(np.log10(growth) * 1.5),
-        subsample=0.6 if len(data.y) >= 20 else 1.0,
-        max_features=float(np.clip(30 / count, 0.3, 1)),  # few trees cannot afford to miss an input
-        min_samples_leaf=3,
-        init="zero",
-    )
-    return _cross_fit(data, boosting, ("standard",), lambda fit: (fit.estimators_[:, 0], fit.learning_rate))
-
-
-def relevance(data: TrainingSet, rows: np.ndarray) -> np.ndarray:
-    """Each input's share of the variance that a small forest explains on `rows`."""
-    forest = ExtraTreesRegressor(data.scaled(30), max_features=0.5, min_samples_leaf=2, random_state=data.seed)
-    return forest.fit(data.rows.ranked[rows], _rounded(data.y[rows])[0]).feature_importances_
-
-
-def _cross_fit(data: TrainingSet, estimator: Any, parts: tuple[str, ...], members: Callable[[Any], Any]) -> Fitted:
-    """`members` gives a fitted estimator's trees and the weight of each."""
-    X = _inputs(data.rows, parts)
-
-    def fit(rows: np.ndarray, seed: int) -> Trees:
-        y, loc, scale = _rounded(data.y[rows])
-        trees, weight = members(clone(estimator).set_params(random_state=seed).fit(X[rows], y))
-        return Trees.of(trees, parts, weight * scale, loc)
-
-    # With one seed, the folds would share a lucky draw of cuts that the final fit need not have.
-    held_out = [
-        fit(kept, data.seed + 1 + fold)(data.rows.take(held)) for fold, (kept, held) in enumerate(data.splits())
-    ]
-    return Fitted(fit(np.arange(len(X)), data.seed), data.out_of_fold(held_out))
-
-
-def _rounded(y: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """Standardised and rounded: the last bits break ties between cuts, so a change of units would change the trees."""
-    loc, scale = map(float, loc_and_scale(y))
-    return ((y - loc) / scale).astype(np.float32).astype(np.float64), loc, scale
+    parts, views = ("ranked", "whitened"), []
+    for index, run in enumerate(data.runs):
+        count = data.scaled(40 if len(run.held) else 100)
+        # With one seed, the folds would share a lucky draw of cuts that the final fit need not have.
+        trees = grow(_inputs(run.rows, parts)[run.kept], run.y[run.kept], count, 0.4, (data.seed + index) % 2**32)
+        views.append(Trees.of(trees, parts, run.scale / count, run.loc))
+    return data.fitted(views)
 
 
 def _inputs(rows: Features, parts: tuple[str, ...]) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import roots_hermitenorm
-from scipy.stats import yeojohnson, yeojohnson_llf
+from scipy.stats import yeojohnson
 
 from probdicom.encoding.features import loc_and_scale
 from probdicom.views.tabular.training_set import Reading
@@ -31,7 +31,8 @@ class Warp:
         if not bend or len(np.unique(y)) < 3:
             return cls(loc, scale)
         z = (y - loc) / scale
-        power = float(max(_POWERS, key=lambda power: yeojohnson_llf(power, z)))
+        stretch = np.mean(np.sign(z) * np.log1p(np.abs(z)))  # the log Jacobian is (power − 1) times this
+        power = float(max(_POWERS, key=lambda power: power * stretch - np.log(yeojohnson(z, power).std())))
         warped_loc, warped_scale = map(float, loc_and_scale(yeojohnson(z, power)))
         return cls(loc, scale, power, warped_loc, warped_scale, float(z.min()), float(z.max()))
 

@@ -1,19 +1,31 @@
 from dataclasses import replace
+from threading import Barrier, get_ident
 
 import numpy as np
 import pytest
 import torch
 from scipy import integrate, stats
+from scipy.linalg import null_space
 from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.linear_model import Ridge
 
 from probdicom.encoding.features import FeatureMap
-from probdicom.views.tabular import kernel
+from probdicom.views.tabular import kernel, lens, linear, threads
+from probdicom.views.tabular.adam import Adam
+from probdicom.views.tabular.boosting import fit_boosting
 from probdicom.views.tabular.catalogue import BUILT_IN
-from probdicom.views.tabular.gaussian_process import Evidence, GaussianProcess
+from probdicom.views.tabular.gaussian_process import Evidence, GaussianProcess, Sample
+from probdicom.views.tabular.levels import fit_effects
 from probdicom.views.tabular.training_set import TrainingSet, assign_folds
 from probdicom.views.tabular.trees import Trees
 from probdicom.views.tabular.warping import Warp
+
+
+def training_set(X, y, labels, effort, levels=None):
+    rows = FeatureMap.of(X)(X, levels)
+    known, others = rows.take(slice(labels)), rows.take(slice(labels, None))
+    return TrainingSet(known, y[:labels], np.arange(labels) % 5, others, effort, 0, torch.device("cpu"))
 
 
 @pytest.fixture
@@ -24,26 +36,104 @@ def data(table):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_a_view_learns_and_no_label_reaches_its_own_fold(data, table, name):
-    view, held_out = BUILT_IN[name](data)
-    assert np.corrcoef(view(data.unlabelled).loc, table[2][80:])[0, 1] > 0.9
+def test_a_view_learns_and_no_label_reaches_its_own_fold(name):
+    """On a wide table with many levels, where labels also choose the inputs and the levels' effects."""
+    random = np.random.default_rng(0)
+    X, level = random.normal(size=(300, 30)), random.integers(20, size=300)
+    truth = 2 * X[:, 17] + np.linspace(-3, 3, 20)[level]  # either part alone has a correlation of 0.74 at most
+    with pytest.MonkeyPatch.context() as patch:
+        for setting, value in {"WIDE": 10, "_INPUTS": 3, "_COMPONENTS": 1}.items():
+            patch.setattr(lens, setting, value)
+        data = training_set(X, truth + random.normal(0, 0.2, 300), 122, 0.25, level[:, None])
+        view, held_out = BUILT_IN[name](data)
+        spoilt = BUILT_IN[name](replace(data, y=np.where(data.fold == 3, 50 * X[:122, 4], data.y))).held_out
+    assert np.corrcoef(view(data.unlabelled).loc, truth[122:])[0, 1] > 0.9
     assert np.corrcoef(held_out.loc, data.y)[0, 1] > 0.85
-
-    spoilt = BUILT_IN[name](replace(data, y=np.where(data.fold == 3, 50 - data.y, data.y))).held_out
     np.testing.assert_allclose(spoilt.loc[data.fold == 3], held_out.loc[data.fold == 3], atol=1e-6)
     assert np.abs(spoilt.loc - held_out.loc)[data.fold != 3].mean() > 1
 
 
 def test_plain_trees_predict_what_scikit_learns_do(data):
-    X, new = data.rows.standard, data.unlabelled
-    forest = ExtraTreesRegressor(20, random_state=0).fit(X, data.y)
-    boosting = GradientBoostingRegressor(n_estimators=20, init="zero").fit(X, data.y)
-    np.testing.assert_allclose(
-        Trees.of(forest.estimators_, ("standard",), 1 / 20, 0)(new).loc, forest.predict(new.standard)
-    )
-    np.testing.assert_allclose(
-        Trees.of(boosting.estimators_[:, 0], ("standard",), 0.1, 3)(new).loc, 3 + boosting.predict(new.standard)
-    )
+    forest = ExtraTreesRegressor(20, random_state=0).fit(data.rows.standard, data.y)
+    trees = Trees.of([tree.tree_ for tree in forest], ("standard",), 1 / 20, 3)
+    np.testing.assert_allclose(trees(data.unlabelled).loc, 3 + forest.predict(data.unlabelled.standard))
+
+
+def test_boosting_is_scikit_learns_where_it_draws_nothing(table):
+    """Fewer than 20 labels are not sampled, 10 trees see every input, and each value has a bin of its own."""
+    data = training_set(*table[:2], 19, 10 / 200)
+    reference = GradientBoostingRegressor(n_estimators=10, learning_rate=0.5, max_depth=4, min_samples_leaf=3)
+    expected = reference.fit(data.rows.standard, data.y).predict(data.rows.standard)
+    np.testing.assert_allclose(fit_boosting(data).view(data.rows).loc, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("inputs", [4, 30])
+def test_ridge_has_the_weights_and_the_evidence_of_a_gaussian_prior(inputs, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(12, inputs + 1))
+    X, y = (X - X.mean(0))[:, 1:], (X - X.mean(0))[:, :2].sum(1)
+    found, expected = [], []
+    for share in 0.01, 1.0:
+        monkeypatch.setattr(linear, "_PENALTIES", np.array([[share]]))
+        evidence, weights = linear.ridge(X, y)
+        np.testing.assert_allclose(weights, Ridge(share * np.sum(X**2)).fit(X, y).coef_)
+        contrasts, noises = null_space(np.ones((1, 12))).T, np.geomspace(1e-4, 1e3, 200)
+        covariance = contrasts @ (X @ X.T / (share * np.sum(X**2)) + np.eye(12)) @ contrasts.T
+        expected.append(np.log(sum(stats.multivariate_normal.pdf(contrasts @ y, cov=v * covariance) for v in noises)))
+        found.append(evidence)
+    assert np.diff(found) == pytest.approx(np.diff(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize("shape", ["a few of many inputs", "a faint band", "long tails"])
+def test_the_linear_view_finds_the_prior_that_suits_the_table(shape):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(400, 150))
+    truth = X[:, :3].sum(1)
+    if shape == "a faint band":
+        bands = np.cos(np.outer(np.arange(150), np.linspace(0, np.pi, 150))) * 0.1 ** np.arange(150)[:, None]
+        X = X @ bands
+    if shape == "long tails":
+        X = X[:, :3] ** 5
+        truth = X.sum(1) / 30
+    data = training_set(X, truth + random.normal(0, 0.1, 400), 50 if X.shape[1] > 3 else 200, 0.05)
+    assert np.std(linear.fit_linear(data).view(data.unlabelled).loc - truth[len(data.y) :]) < 0.1
+
+
+def test_a_level_is_shrunk_as_its_variances_call_for():
+    random = np.random.default_rng(0)
+    level = np.repeat(np.arange(1000), [1, 9] * 500)
+    x, effect = random.normal(size=(5000, 1)), random.normal(size=5000)
+    y = effect[level] + random.normal(size=5000)
+    (found,) = fit_effects(FeatureMap.of(x)(x, level[:, None]), y + 3 * x[:, 0], np.array([1001]))
+    means = np.bincount(level, y) / np.bincount(level)
+    slopes = [np.polyfit(means[start::2], found[start:1000:2], 1)[0] for start in (0, 1)]
+    assert slopes == pytest.approx([1 / 2, 9 / 10], abs=0.05)  # n / (n + noise variance / effect variance)
+    assert found[1000] == found[-1] == 0
+
+
+def test_adam_takes_pytorchs_steps():
+    ours, theirs = (torch.arange(4.0, requires_grad=True) for _ in range(2))
+    adam = Adam([{"params": [ours], "lr": 0.1, "weight_decay": 0.3}], (0.6, 0.9), [1, 0.5, 0.2])
+    reference = torch.optim.AdamW([theirs], betas=(0.6, 0.9), weight_decay=0.3)
+    for reference.param_groups[0]["lr"] in 0.1, 0.05, 0.02:
+        for weight, optimizer in (ours, adam), (theirs, reference):
+            optimizer.zero_grad()
+            weight.sin().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_jobs_run_at_once_and_answer_in_order():
+    both = Barrier(2, timeout=60)
+
+    def meet():
+        both.wait()
+        return get_ident()
+
+    first, second, third = threads.side_by_side([meet, meet, lambda: 3], 2)
+    assert first == get_ident() != second
+    assert third == 3
+    with pytest.raises(ZeroDivisionError):
+        list(threads.side_by_side([int, lambda: 1 / 0], 2))
 
 
 def test_the_posterior_is_scikit_learns_for_the_same_kernel(data):
@@ -66,34 +156,37 @@ def test_the_posterior_is_scikit_learns_for_the_same_kernel(data):
 
 
 def test_the_evidence_and_its_gradient_are_those_of_a_gaussian_without_the_padding(data):
-    rows = [torch.tensor(part[None, :12]) for part in data.rows]
-    y, mask = torch.tensor(data.y[None, :12]), (torch.arange(12) < 9).double()[None]
-    evidence = Evidence(kernel.FULL_PRIOR, rows, y, mask, torch.rand(1, 1, 3).double())
-    for parameter in evidence.parameters():
-        parameter.data.normal_(0, 0.5)
+    rows = data.rows.take(np.arange(12)[None])._replace(levels=np.arange(24).reshape(1, 12, 2) % [3, 5])
+    real = torch.arange(12)[None] < 9
+    sample = Sample(kernel.Inputs.of(rows, torch.float64, "cpu"), torch.tensor(data.y[:12]) * real, 1e8 * ~real)
+    evidence = Evidence(kernel.FULL_PRIOR, torch.rand(1, 1, 3).double(), categories=2)
+    evidence.free.data.normal_(0, 0.5)
 
     @torch.no_grad()
     def reference():
         theta = evidence.theta()
-        embedding = kernel.embed(theta, *(part[:, :9] for part in rows))
-        gram = kernel.covariance(theta, embedding, embedding) + kernel.noise_variance(theta) * torch.eye(9)
+        embedding = kernel.embed(theta, sample.rows)
+        gram = kernel.covariance(theta, embedding, embedding)[0]
+        np.testing.assert_allclose(kernel.variance(theta, embedding)[0, :, 0], gram.diagonal(), atol=1e-3)
+        gram = gram[:9, :9] + kernel.noise_variance(theta)[0] * torch.eye(9)
         prior = sum(0.5 * np.sum((theta[name].numpy() / scale) ** 2) for name, scale in kernel.FULL_PRIOR.items())
-        return prior - stats.multivariate_normal(cov=gram[0]).logpdf(data.y[:9]) - 4.5 * np.log(2 * np.pi)
+        return prior - stats.multivariate_normal(cov=gram).logpdf(data.y[:9]) - 4.5 * np.log(2 * np.pi)
 
-    loss = evidence(0)
+    loss = evidence(sample)
     loss.backward()
-    assert loss.item() == pytest.approx(reference())
-    for parameter in evidence.parameters():
+    assert loss.item() - 1.5 * np.log(1e8) == pytest.approx(reference())
+    for index, gradient in enumerate(evidence.free.grad.flatten()):
         values = []
         for step in 1e-4, -2e-4, 1e-4:
-            parameter.data[..., 0] += step
+            evidence.free.data[..., index] += step
             values.append(reference())
-        assert parameter.grad[..., 0].item() == pytest.approx((values[0] - values[1]) / 2e-4, abs=1e-4)
+        assert gradient.item() == pytest.approx((values[0] - values[1]) / 2e-4, abs=1e-4)
 
 
 def test_a_warp_removes_skew_and_its_moments_are_the_labels():
     y = np.random.default_rng(0).lognormal(0, 0.6, 500)
     warp = Warp.of(y, bend=True)
+    assert warp.power == pytest.approx(stats.yeojohnson_normmax(stats.zscore(y)), abs=0.05)
     assert abs(stats.skew(warp(y))) < 0.2 * stats.skew(y)
 
     grid = np.linspace(-0.5, 8, 20001)

@@ -1,0 +1,76 @@
+"""The default estimator beside linear models, on shapes of table that suit them: many levels, a line, many columns.
+
+The tables Nt, Ciso and CEC are NIRsoil's targets, and need --nirsoil (see docs/results/shapes.md).
+"""
+
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+from studies import study
+from studies.paired import ratio
+from studies.rivals.shapes import LINEAR, SOIL, TABLES, load
+from studies.scoring import LEVEL, rmse, scores
+
+from probdicom import DiCoMRegressor
+
+
+def run(dataset: str, labels: int, seed: int, nirsoil: Path, device: str, effort: float) -> dict[str, float]:
+    """The rows to predict are the table's blanks, as in `probdicom fill`."""
+    X, y = load(dataset, seed, nirsoil)
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(np.isfinite(y)))
+    known, test = order[:labels], order[labels:]
+    model = DiCoMRegressor(effort=effort, random_state=seed, device=device, verbose=False)
+    model.fit(X, np.where(np.isin(np.arange(len(y)), known), y, np.nan))
+    new = X.iloc[test]
+    result = scores(y[test], *model.predict(new, return_std=True), model.predict_interval(new, LEVEL))
+    numbers = pd.get_dummies(X, dtype=float).to_numpy()
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for name in TABLES[dataset].rivals:
+            result[name] = rmse(y[test], LINEAR[name]().fit(numbers[known], y[known]).predict(numbers[test]))
+    return result
+
+
+def report(results: pd.DataFrame) -> pd.DataFrame:
+    rows = {}
+    for key, runs in results.groupby(["dataset", "labels"], sort=False):
+        rivals = runs[list(TABLES[key[0]].rivals)].mean()
+        rows[key] = {"splits": len(runs), "probdicom": f"{runs.rmse.mean():.3f}", **rivals.map("{:.3f}".format)}
+        rows[key] |= {
+            "over the best": ratio(runs.rmse / runs[rivals.idxmin()]),
+            "covers": f"{runs.coverage.mean():.1%}",
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").fillna("")
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = study.argument_parser(__doc__, out="results/shapes")
+    parser.add_argument("--datasets", nargs="+", choices=TABLES, help="(default: all that can be had)")
+    parser.add_argument("--nirsoil", type=Path, metavar="CSV", help="the columns Nt, Ciso and CEC, and the spectrum's")
+    parser.add_argument("--effort", type=float, default=1.0, help="the estimator's effort (default: 1)")
+    study.add_jobs(parser)
+    args = parser.parse_args(argv)
+    datasets = args.datasets or [name for name in TABLES if args.nirsoil or name not in SOIL]
+    if set(datasets) & set(SOIL) and not (args.nirsoil and args.nirsoil.is_file()):
+        parser.error("NIRsoil's targets need --nirsoil to name a file")
+    cells = [
+        {"dataset": name, "labels": labels, "seed": seed}
+        for name in datasets
+        for labels in TABLES[name].labels
+        for seed in args.seeds or range(20, 20 * TABLES[name].splits + 1, 20)
+    ]
+    settings = {"effort": args.effort}
+    fit = partial(run, nirsoil=args.nirsoil, device=str(args.device), **settings)
+    finished, status = study.run_cells(fit, cells, settings, args)
+    results = pd.DataFrame(finished)
+    print("Mean test RMSE; the ratio is paired by split.", report(results).to_string(), sep="\n")
+    study.write(args.out, results=results)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
