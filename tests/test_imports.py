@@ -3,7 +3,13 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "probdicom"
-LAYERS = [{"consensus", "encoding", "datasets"}, {"training"}, {"views", "checks"}, {"estimator", "mutual"}, {"cli"}]
+LAYERS = [
+    {"consensus", "encoding", "datasets"},
+    {"training"},
+    {"views", "blanks", "checks"},
+    {"estimator", "mutual"},
+    {"cli"},
+]
 
 
 def imports(path):

@@ -19,7 +19,7 @@ examples:
   probdicom predict yield.model new.csv --out predicted.csv
 
 `probdicom COMMAND --help` lists a command's options."""
-_ADDS = "COLUMN_predicted, COLUMN_lower and COLUMN_upper"
+_ADDS = "COLUMN_predicted, COLUMN_lower, COLUMN_upper and COLUMN_caution"
 _OUT_TABLE = "the table to write: .csv, .tsv, .xlsx or .parquet"
 
 
@@ -88,7 +88,11 @@ def _add_fitting(parser: argparse.ArgumentParser, out: str, out_help: str) -> No
     related = parser.add_argument_group("rows that are related, and would flatter the held-out error")
     either = related.add_mutually_exclusive_group()
     either.add_argument("--group", metavar="COLUMN", help="hold out whole groups, such as patients; not an input")
-    either.add_argument("--time", metavar="COLUMN", help="hold out whole stretches of this date or number")
+    either.add_argument(
+        "--time",
+        metavar="COLUMN",
+        help="hold out stretches of this date or number; validate forward if the blanks are later",
+    )
 
     fitting = parser.add_argument_group("fitting")
     seed = _checked(int, lambda seed: 0 <= seed < 2**32, "a whole number from 0 to 4294967295")

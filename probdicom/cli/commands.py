@@ -37,7 +37,7 @@ def fill(arguments: Namespace) -> list[str]:
 
     values, held_out = _predictions(model, parsed.inputs, arguments.level), assessment.held_out
     values[held_out.rows] = np.column_stack([held_out.predicted, held_out.lower, held_out.upper])
-    added = dict(zip(names, _rounded(values, model.held_out_rmse_).T, strict=True))
+    added = dict(zip(names, [*_rounded(values, model.held_out_rmse_).T, assessment.cautions], strict=True))
     with ExitStack() as outputs:  # neither replaces an earlier file until both are written
         _warn(write_table(table, outputs.enter_context(atomic(arguments.out)), added, parsed.mark))
         _report(arguments.report, outputs, model, table, parsed, assessment)
@@ -76,14 +76,18 @@ def predict(arguments: Namespace) -> list[str]:
 
     level = arguments.level or notes.level
     values = _predictions(model, parsed.inputs, level)
-    added = dict(zip(names, _rounded(values, model.held_out_rmse_).T, strict=True))
+    cautions = [model.cautions(parsed.inputs)] if model._model.familiar else []
+    if not cautions:
+        _warn([f"{arguments.model.name} is from an earlier release, and marks no row with a caution. Fit it again."])
+    added = dict(zip(names, [*_rounded(values, model.held_out_rmse_).T, *cautions], strict=False))
     with atomic(arguments.out) as out:
         _warn(write_table(table, out, added, parsed.mark))
-    from probdicom.cli.report.verdict import number
+    from probdicom.cli.report.verdict import count_cautions, number
 
     return [
         notes.headline,
         f"Its held-out error (RMSE) was {number(model.held_out_rmse_)}, on rows like those that it learned from.",
+        *(line for reasons in cautions for line in count_cautions(reasons, len(values), "row")),
         f"Wrote {arguments.out}, with predictions and {level * 100:g} % intervals for {counted(len(values), 'row')}.",
     ]
 
@@ -116,7 +120,7 @@ def _fit(arguments: Namespace, table: Table, parsed: Parsed) -> tuple[Any, "Asse
 
     with warnings.catch_warnings():
         warnings.showwarning = keep
-        model.fit(parsed.inputs, parsed.labels, groups=parsed.groups)
+        model.fit(parsed.inputs, parsed.labels, parsed.groups if parsed.times is None else None, time=parsed.times)
     return model, assess(model, parsed, table.row_numbers, arguments.level)
 
 

@@ -11,6 +11,8 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
+from probdicom.encoding import kinds
+
 _MAX_WORDS, _TOPICS = 5000, 12
 _PERIODS = (365.2425, 7.0, 1.0)  # days
 
@@ -31,6 +33,8 @@ class Number:
             numbers = values.to_numpy()
         else:
             parsed = pd.to_numeric(values, errors="coerce")
+            if (spelt := parsed.isna() & values.notna()).any():  # what was boolean may come back as text
+                parsed = parsed.mask(spelt, cell_names(values).str.lower().map({"true": 1.0, "false": 0.0}).to_numpy())
             parsed = parsed if self.text_is_missing else _converted(values, parsed, "a number")
             numbers = np.where(values.isna(), np.nan, parsed.to_numpy(float, na_value=np.nan))
         if np.isinf(numbers).any():
@@ -57,10 +61,10 @@ class Date:
     zone: str | None  # an IANA name or a fixed offset; None for times that have no zone
 
     @classmethod
-    def of(cls, values: pd.Series) -> "Date":
+    def of(cls, values: pd.Series, labelled: int | None = None) -> "Date":
         zone = _zone(values)
-        days = cls((), zone)(values.dropna())[:, 0]
-        # A cycle that never repeats only restates the time, and dates alone have no time of day.
+        days = np.append(days := cls((), zone)(values.iloc[:labelled].dropna())[:, 0], [] if len(days) else 0)
+        # A cycle that the labels do not repeat only restates the time, and dates alone have no time of day.
         return cls(tuple(p for p in _PERIODS if np.ptp(days) > p and np.ptp(days % p) > 1e-6), zone)
 
     def __call__(self, values: pd.Series) -> np.ndarray:
@@ -82,7 +86,7 @@ class Category:
     levels: tuple[str, ...]
 
     def __call__(self, values: pd.Series) -> np.ndarray:
-        return (_codes(self.levels, values)[:, None] == np.arange(len(self.levels))).astype(float)
+        return (level_codes(self.levels, values)[:, None] == np.arange(len(self.levels))).astype(float)
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ class Levels:
         return np.zeros((len(values), 0))
 
     def codes(self, values: pd.Series) -> np.ndarray:
-        return _codes(self.levels, values)
+        return level_codes(self.levels, values)
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,7 @@ class Lookup:
     other: float
 
     def __call__(self, values: pd.Series) -> np.ndarray:
-        return np.append(self.numbers, self.other)[_codes(self.levels, values), None]
+        return np.append(self.numbers, self.other)[level_codes(self.levels, values), None]
 
 
 @dataclass(frozen=True)
@@ -137,9 +141,18 @@ def words_are_shared(values: pd.Series) -> bool:
     return bool((commonest(_words(distinct)) < len(distinct)).any())
 
 
-def _codes(levels: tuple[str, ...], values: pd.Series) -> np.ndarray:
+def level_codes(levels: tuple[str, ...], values: pd.Series) -> np.ndarray:
     """Each cell's position among the `levels`, or −1."""
-    return pd.Index(levels, dtype=object).get_indexer(cell_names(values))
+    which, names = pd.factorize(cell_names(values))
+    return np.array(kinds.matched(names, levels), np.int64)[which]
+
+
+def merged_names(values: pd.Series) -> pd.Series:
+    """`cell_names`, with each category in its commonest spelling."""
+    names = cell_names(values)
+    spelt = names.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+    spellings: dict[str, str] = {}
+    return names.map({name: spellings.setdefault(kinds.category_key(name), name) for name in spelt}).astype(object)
 
 
 def _instants(values: pd.Series) -> pd.Series:

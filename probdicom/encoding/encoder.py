@@ -20,6 +20,7 @@ from probdicom.encoding.columns import (
     Text,
     cell_names,
     commonest,
+    merged_names,
     words_are_shared,
 )
 
@@ -47,7 +48,7 @@ class Encoder:
         pairs = [
             (index, column)
             for index in range(table.shape[1])
-            for column in _choose(_plain(table.iloc[:, index]), labelled)
+            for column in _choose(plain(table.iloc[:, index]), labelled)
         ]
         sources, columns = zip(*pairs, strict=True)
         numbers = _numbers(table, sources, columns)
@@ -61,7 +62,7 @@ class Encoder:
     def left_out(self, table: pd.DataFrame) -> list[str]:
         """The names of the columns of text that vary in `table`, yet give the views nothing."""
         widths = [
-            column(_plain(table.iloc[:1, index])).shape[1]
+            column(plain(table.iloc[:1, index])).shape[1]
             for index, column in zip(self.sources, self.columns, strict=True)
         ]
         used = {*np.repeat(self.sources, widths)[self.kept], *self._many_levelled()}
@@ -76,7 +77,7 @@ class Encoder:
 
     def levels(self, table: pd.DataFrame) -> np.ndarray:
         """The codes of the categories of many levels. Shape: (rows, categories)."""
-        codes = [column.codes(_plain(table.iloc[:, index])) for index, column in self._many_levelled().items()]
+        codes = [column.codes(plain(table.iloc[:, index])) for index, column in self._many_levelled().items()]
         return np.array(codes, np.int64).reshape(-1, len(table)).T
 
     def _many_levelled(self) -> dict[int, Levels]:
@@ -88,15 +89,15 @@ def _choose(values: pd.Series, labelled: int) -> list[Column]:
     if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
         levels = tuple(cell_names(values.cat.categories.to_series()).unique())
         return [Lookup(levels, np.arange(len(levels), dtype=float), np.nan)]
-    kind = _kind(values)
+    kind = kind_of_column(values)
     if kind == "number":
         return [Number(_strays_are_codes(values))]
     if kind == "time":
         return [Duration()]
     if kind == "date":
-        return [Date.of(values)]
+        return [Date.of(values, labelled)]
 
-    names = cell_names(values)
+    names = merged_names(values)
     repeated, seen = commonest(names[:labelled]), sorted(names[:labelled].unique())
     many = names.nunique() > kinds.MAX_CATEGORIES
     columns: list[Column] = [Category(tuple(repeated.index[repeated >= many * labelled / kinds.MAX_CATEGORIES]))]
@@ -108,7 +109,7 @@ def _choose(values: pd.Series, labelled: int) -> list[Column]:
     return [*columns, Text.of(values)] if kind == "text" and words_are_shared(values) else columns
 
 
-def _kind(values: pd.Series) -> str:
+def kind_of_column(values: pd.Series) -> str:
     """The type of the cells says it, unless they are text."""
     held, cells = types.infer_dtype(values), values.dropna()
     if cells.empty or held == "categorical":
@@ -143,7 +144,7 @@ def _strays_are_codes(values: pd.Series) -> bool:
     return codes
 
 
-def _plain(values: pd.Series) -> pd.Series:
+def plain(values: pd.Series) -> pd.Series:
     """Arrow's types as Python's, and periods as the times at which they start."""
     if isinstance(values.dtype, pd.PeriodDtype):
         return values.dt.to_timestamp()
@@ -156,4 +157,4 @@ def _plain(values: pd.Series) -> pd.Series:
 
 def _numbers(table: pd.DataFrame, sources: tuple[int, ...], columns: tuple[Column, ...]) -> np.ndarray:
     values = [column for _, column in table.items()]
-    return np.hstack([column(_plain(values[index])) for index, column in zip(sources, columns, strict=True)])
+    return np.hstack([column(plain(values[index])) for index, column in zip(sources, columns, strict=True)])

@@ -1,7 +1,7 @@
 """What a column holds. Python and the command both ask here, each with its own way to parse a cell."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -34,3 +34,25 @@ def kind_of_numbers(name: object, values: np.ndarray) -> str:
 
 def are_whole(values: np.ndarray) -> bool:
     return bool((values[np.isfinite(values)] % 1 == 0).all())
+
+
+def category_key(text: str) -> str:
+    """Male, MALE and male. are one category, as are 12 and 12.0, or True and 1. Aa and aa, or mg and Mg, are two."""
+    text = " ".join(text.split())
+    if text[:-2].removeprefix("-").isdigit() and text.endswith((".0", ",0")):
+        return text[:-2]
+    text = text.removesuffix(".") or text
+    key = text.casefold() if len(text) > 2 or text.lower() == "no" else text
+    return {"true": "1", "false": "0"}.get(key, key)
+
+
+def matched(names: Iterable[str], levels: Sequence[str]) -> list[int]:
+    """The position of each name among the `levels`, or −1. Where only one level fits, no letter's case matters."""
+    keys = pd.Series([category_key(level) for level in levels], dtype=object)
+    exact = {level: code for code, level in enumerate(levels)}
+    keyed = {key: code for code, key in keys.drop_duplicates().items()}
+    folded = {key: code for code, key in keys.str.casefold().drop_duplicates(keep=False).items()}
+    return [
+        exact[name] if name in exact else keyed.get(key := category_key(name), folded.get(key.casefold(), -1))
+        for name in names
+    ]

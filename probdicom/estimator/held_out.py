@@ -36,6 +36,7 @@ class Residuals:
     std: np.ndarray
     # For each target whose label is lopsided: the standardised errors that stand for the symmetric `SCORES`.
     leans: tuple[np.ndarray | None, ...] = ()
+    weight: np.ndarray | None = None  # (rows,): how much each counts; None is all alike
 
     @property
     def errors(self) -> np.ndarray:
@@ -59,6 +60,10 @@ class Residuals:
 
     def multiplier(self, level: float) -> np.ndarray:
         """The conformal quantile of |score| for each target: the ⌈level · (n + 1)⌉-th smallest of n."""
+        self.check(level)
+        return self.quantile(level)
+
+    def check(self, level: float) -> None:
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must lie between 0 and 1, as 0.9 does for 90 %; got {level!r}.")
         count = len(self.rows)
@@ -74,7 +79,6 @@ class Residuals:
                 f"of labels, and there are {groups}.",
                 stacklevel=1,
             )
-        return self.quantile(level)
 
     def held_out(self, level: float | None, shape: tuple[int, ...]) -> HeldOut:
         """A row's bounds use the other folds' residuals, where those support the level, so that coverage is a test."""
@@ -90,21 +94,22 @@ class Residuals:
 
     def quantile(self, level: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         group = np.unique(self.group[rows], return_inverse=True)[1]
-        return np.array([_conformal(sizes, group, level) for sizes in np.abs(self.scores)[rows].T])
+        weight = np.ones(len(group)) if self.weight is None else self.weight[rows]
+        return np.array([_conformal(sizes, group, weight, level) for sizes in np.abs(self.scores)[rows].T])
 
 
-def _conformal(sizes: np.ndarray, group: np.ndarray, level: float) -> float:
-    """Each group weighs the same. Rows that err together count as fewer, and at worst as one for each group."""
+def _conformal(sizes: np.ndarray, group: np.ndarray, weight: np.ndarray, level: float) -> float:
+    """A group counts once, whatever its size. Rows that err together count as fewer, and so do uneven weights."""
     counts, order = np.bincount(group), sizes.argsort()
-    shares = np.cumsum(1 / counts[group[order]]) / len(counts)
+    shares = np.cumsum((weight / counts[group])[order])
 
     def quantile(share: float) -> float:
-        return sizes[order[(shares[:-1] < share - 1e-9).sum()]]
+        return sizes[order[(shares[:-1] / shares[-1] < share - 1e-9).sum()]]
 
     # The number of independent rows whose share of misses would vary as much as the groups' does.
     misses = np.bincount(group, sizes > quantile(level)) / counts
-    independent = (len(counts) - 1) * level * (1 - level) / max(misses.var(), 1e-12)
-    return quantile(level * (1 + 1 / np.clip(independent, len(counts), len(sizes))))
+    independent = np.clip((len(counts) - 1) * level * (1 - level) / max(misses.var(), 1e-12), len(counts), len(sizes))
+    return quantile(level * (1 + np.mean(weight**2) / weight.mean() ** 2 / independent))
 
 
 def root_mean_square(errors: np.ndarray) -> np.ndarray:

@@ -8,6 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
+from probdicom.blanks.time import stretches
+from probdicom.encoding.columns import Date, Duration, Number
+from probdicom.encoding.encoder import kind_of_column, plain
 from probdicom.encoding.features import loc_and_scale
 from probdicom.minimums import MIN_GROUPS, USUAL_LEVEL, needed_for
 
@@ -59,18 +62,43 @@ def check_groups(groups: ArrayLike | None, labelled: np.ndarray) -> np.ndarray:
     count = len(distinct)
     if count < MIN_GROUPS:
         raise ValueError(f"The labelled rows come from {count} of the groups; holding them out needs {MIN_GROUPS}.")
-    if count < min(needed_for(USUAL_LEVEL), len(numbers)):  # all rows of a group may err alike
-        warnings.warn(
-            f"The labels come from only {count} groups, so intervals may be too narrow for a new group.",
-            stacklevel=3,
-        )
+    _warn_of_few(count, len(numbers), "groups")
     return numbers
 
 
+def check_times(time: ArrayLike | None, groups: ArrayLike | None, labelled: np.ndarray) -> np.ndarray | None:
+    """Each row's time as a number, NaN where it has none."""
+    if time is None:
+        return None
+    if groups is not None:
+        raise ValueError("Pass groups or time, not both: each says which rows to hold out together.")
+    if np.shape(time) != labelled.shape:
+        raise ValueError(f"time needs one value for each of the {len(labelled)} rows; got the shape {np.shape(time)}.")
+    values = plain(pd.Series(time, name="time"))
+    kind = kind_of_column(values)
+    if kind not in ("number", "date", "time"):
+        raise ValueError("time must hold dates or numbers. For anything else, use groups.")
+    return (Date.of(values) if kind == "date" else Number() if kind == "number" else Duration())(values)[:, 0]
+
+
+def check_stretches(times: np.ndarray) -> np.ndarray:
+    """The stretch of time of each labelled row, as its group."""
+    numbers = np.unique(stretches(times), return_inverse=True)[1]
+    if (count := numbers.max() + 1) < MIN_GROUPS:
+        raise ValueError(f"The labels come from {count} times; holding them out needs {MIN_GROUPS}.")
+    _warn_of_few(count, len(numbers), "times")
+    return numbers
+
+
+def _warn_of_few(count: int, labels: int, kind: str) -> None:
+    if count < min(needed_for(USUAL_LEVEL), labels):  # all rows of a group may err alike
+        warnings.warn(
+            f"The labels come from only {count} {kind}, so intervals may be too narrow for a new one.", stacklevel=4
+        )
+
+
 def with_text_names(X: Any) -> Any:
-    """Another library's table as a DataFrame, and a DataFrame's names as text, unless they only count its columns."""
-    if hasattr(X, "to_pandas"):
-        X = X.to_pandas()
+    """A DataFrame's names as text, unless they only count its columns."""
     if isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1])):
         return X.set_axis([str(name) for name in X.columns], axis=1)
     return X
@@ -84,10 +112,16 @@ def check_frame(X: pd.DataFrame) -> pd.DataFrame:
     return X
 
 
-def match_columns(X: Any, names: np.ndarray | None) -> Any:
-    """The columns called `names`, in that order, if both the fitted table and `X` have names."""
-    if names is None or not isinstance(X, pd.DataFrame):
+def match_columns(X: Any, names: np.ndarray | None, count: int) -> Any:
+    """A DataFrame's columns in the fitted order: that of `names` or, with none, of the numbers below `count`."""
+    if not isinstance(X, pd.DataFrame):
         return X
-    if missing := [name for name in names if name not in X.columns]:
+    named = X.set_axis([str(name) for name in X.columns], axis=1)
+    if names is None:
+        numbers = list(map(str, range(count)))
+        return (
+            named[numbers].set_axis(range(count), axis=1) if set(numbers) <= set(named.columns) else with_text_names(X)
+        )
+    if missing := [name for name in names if name not in named.columns]:
         raise ValueError(f"X lacks columns that the model was fitted on: {', '.join(map(repr, missing))}.")
-    return X[list(names)]
+    return named[list(names)]

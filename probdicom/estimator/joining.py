@@ -78,14 +78,15 @@ class Consensus:
         blank = cls(FittedPrior(prior, n_views, {}), Cues.of(held_out, y) if isinstance(prior, SharedErrors) else None)
         sites = latent_sites(prior, blank.inputs(held_out), n_views)
 
-        def fitted_to(rows: np.ndarray) -> Consensus:
-            advance()
-            return replace(blank, fitted=most_probable(blank.model(held_out.take(rows), y[rows]), sites))
-
+        fitted, mode = most_probable(blank.model(held_out, y), sites)
+        whole = replace(blank, fitted=fitted)
         parts = torch.empty(len(_Parts._fields), len(y), dtype=torch.float64, device="cpu")
         for held in (fold == index for index in np.unique(fold)):
-            parts[:, np.flatnonzero(held).tolist()] = torch.stack(fitted_to(~held)._parts(held_out.take(held)))
-        whole = fitted_to(np.full(len(y), True))
+            advance()
+            fitted, _ = most_probable(blank.model(held_out.take(~held), y[~held]), sites, near=mode)
+            parts[:, np.flatnonzero(held).tolist()] = torch.stack(
+                replace(blank, fitted=fitted)._parts(held_out.take(held))
+            )
         whole = replace(whole, spread=whole._likeliest_spread(_Parts(*parts), torch.from_numpy(y)))
         return whole, whole._label(_Parts(*parts), whole.spread)
 
@@ -120,6 +121,16 @@ class Consensus:
     def _parts(self, readings: Readings) -> _Parts:
         assumed = self.fitted.assumptions(self.inputs(readings))
         f_c, y_scale = consensus_of(torch.from_numpy(readings.views), assumed), assumed["y_scale"].double()
+        if readings.astray is not None and readings.astray.any():
+            # Each view's error grows by that much, so those that stray least count for more.
+            before = f_c.variance.mean(0)
+            usual = self.spread**2 * (before + y_scale.square())
+            growth = (1 + torch.from_numpy(readings.astray).square() / usual[:, None]).sqrt()
+            assumed["scales"] = assumed["scales"] * growth
+            if assumed["loadings"] is not None:
+                assumed["loadings"] = assumed["loadings"] * growth[..., None]
+            f_c = consensus_of(torch.from_numpy(readings.views), assumed)
+            y_scale = y_scale * (f_c.variance.mean(0) / before).sqrt()
         draws = f_c.loc  # (draws, rows)
         return _Parts(draws.mean(0), draws.var(0, correction=int(len(draws) > 1)), f_c.variance.mean(0), y_scale)
 

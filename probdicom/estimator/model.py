@@ -1,6 +1,6 @@
 """The one path: views → their held-out readings → a prior fitted to those → a label's distribution → calibration."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +8,16 @@ import pandas as pd
 from sklearn.utils import gen_batches
 from tqdm.auto import tqdm
 
+from probdicom.blanks.cloud import DRAWS
+from probdicom.blanks.familiar import Departures, Familiar
+from probdicom.blanks.time import Rewind
 from probdicom.consensus import Prior
 from probdicom.estimator.held_out import Residuals
 from probdicom.estimator.joining import Consensus, Label
 from probdicom.views.readings import FittedViews, Readings, Trained
 
 _CHUNK_ROWS, _CHUNK_CELLS = 4096, 2**21
+_TREND_DOUBT = 0.5  # the share of a trend's course, beyond the labels, by which a view that follows it may be wrong
 
 
 @dataclass(frozen=True)
@@ -24,38 +28,55 @@ class Model:
     consensus: tuple[Consensus, ...]  # one for each target
     residuals: Residuals
     held_out: Readings | None  # of the rows of `residuals`; models of format 1 did not keep them
+    labelled: np.ndarray | None = None  # the positions of all labelled rows; nor these, or what follows
+    familiar: Familiar | None = None
+    rewind: Rewind | None = None
+    as_blanks: Residuals | None = (
+        None  # held-out errors, weighted and with inputs masked, as the blanks would have them
+    )
+    forward: bool = False  # whether those are of later labels, predicted from earlier ones
 
     @classmethod
     def of(cls, trained: Trained, prior: Prior, targets: np.ndarray, groups: np.ndarray, verbose: bool) -> "Model":
         """`targets` is (rows, targets), with NaN in the unlabelled rows. `groups` numbers the labelled rows' groups."""
         (loc, scale), observed = trained.views.units, targets[trained.rows]
-        total = (len(np.unique(trained.fold)) + 1) * targets.shape[1]
+        total = len(np.unique(trained.fold)) * targets.shape[1]
         with tqdm(total=total, desc="weighing views", unit="fit", delay=2, leave=False, disable=not verbose) as bar:
             fits = [
                 Consensus.fit(prior, trained.held_out.of_target(target), y, trained.fold, bar.update)
                 for target, y in enumerate(((observed - loc) / scale).T)
             ]
         mean, std = _in_units([label for _, label in fits], trained.views)
-        group = groups[np.flatnonzero(~np.isnan(targets[:, 0])).searchsorted(trained.rows)]
+        labelled = np.flatnonzero(~np.isnan(targets[:, 0]))
+        group = groups[labelled.searchsorted(trained.rows)]
         leans = tuple(label.lean() for _, label in fits)
         residuals = Residuals(trained.rows, pd.factorize(group)[0], trained.fold, observed, mean, std, leans)
-        return cls(trained.views, tuple(consensus for consensus, _ in fits), residuals, trained.held_out)
+        return cls(trained.views, tuple(consensus for consensus, _ in fits), residuals, trained.held_out, labelled)
+
+    @property
+    def calibration(self) -> Residuals:
+        return self.as_blanks or self.residuals
 
     def __call__(self, table: pd.DataFrame, verbose: bool = False) -> np.ndarray:
         """A new label's mean and standard deviation. Shape: (2, rows, targets)."""
-        parts = [
-            _in_units([consensus(own) for consensus, own in self.by_target(readings)], self.views)
-            for readings in self.read(table, verbose)
-        ]
-        return np.concatenate(parts, axis=1)
+        return np.moveaxis(self.answer(self._mean_and_std, table, verbose), -1, 0)
 
-    def read(self, table: pd.DataFrame, verbose: bool = False) -> Iterator[Readings]:
-        """In chunks, so that memory does not grow with the table."""
-        size = int(np.clip(_CHUNK_CELLS // self.views.encode(table.iloc[:1]).shape[1], 1, _CHUNK_ROWS))
-        with tqdm(total=len(table), desc="predicting", unit="row", delay=2, leave=False, disable=not verbose) as bar:
-            for rows in gen_batches(len(table), size):
-                yield self.views(table.iloc[rows])
-                bar.update(rows.stop - rows.start)
+    def answer(self, question: Callable[[Readings], np.ndarray], table: pd.DataFrame, verbose: bool) -> np.ndarray:
+        """`question` of each row's readings, in chunks, so that memory does not grow with the table."""
+        positions, answers = [], []
+        for rows, chunk in self._chunks(table, "predicting", verbose):
+            for part, readings in self._read(chunk):
+                positions.append(rows.start + part)
+                answers.append(question(readings))
+        return np.concatenate(answers)[np.concatenate(positions).argsort()]
+
+    def departures(self, table: pd.DataFrame, verbose: bool = False) -> Departures:
+        if self.familiar is None:
+            raise ValueError(
+                "This model was saved in format 1, which does not describe its labelled rows. Fit it again."
+            )
+        parts = [self.familiar(chunk) for _, chunk in self._chunks(table, "comparing rows", verbose)]
+        return Departures(*map(np.concatenate, zip(*parts, strict=True)))
 
     def by_target(self, readings: Readings) -> Iterator[tuple[Consensus, Readings]]:
         return ((consensus, readings.of_target(target)) for target, consensus in enumerate(self.consensus))
@@ -71,6 +92,37 @@ class Model:
             consensus.spread * np.column_stack(consensus.scales(own)) for consensus, own in self.by_target(readings)
         ]
         return np.stack(scales, 1) * self.views.units[1][:, None]
+
+    def _mean_and_std(self, readings: Readings) -> np.ndarray:
+        labels = [consensus(own) for consensus, own in self.by_target(readings)]
+        return np.moveaxis(_in_units(labels, self.views), 0, -1)
+
+    def _chunks(self, table: pd.DataFrame, doing: str, verbose: bool) -> Iterator[tuple[slice, pd.DataFrame]]:
+        size = int(
+            np.clip(_CHUNK_CELLS // max(self.views.encode(table.iloc[:1]).shape[1], table.shape[1]), 1, _CHUNK_ROWS)
+        )
+        with tqdm(total=len(table), desc=doing, unit="row", delay=2, leave=False, disable=not verbose) as bar:
+            for rows in gen_batches(len(table), size):
+                yield rows, table.iloc[rows]
+                bar.update(rows.stop - rows.start)
+
+    def _read(self, table: pd.DataFrame) -> Iterator[tuple[np.ndarray, Readings]]:
+        """Positions and their readings. Numbers that a row lacks are latent, and each draw of them is read."""
+        if self.familiar is None:
+            yield np.arange(len(table)), self.views(table)
+            return
+        departures = self.familiar(table)
+        astray = departures.remoteness[..., None] * np.where(self.views.flat, 1.0, _TREND_DOUBT)
+        table = table if self.rewind is None else self.rewind(table)
+        incomplete = departures.lacking[:, self.familiar.coordinates.numeric].any(1)
+        if len(rows := np.flatnonzero(~incomplete)):
+            yield rows, self.views(table.iloc[rows] if incomplete.any() else table)._replace(astray=astray[rows])
+        for rows in filter(
+            len, np.array_split(np.flatnonzero(incomplete), 1 + incomplete.sum() * DRAWS // _CHUNK_ROWS)
+        ):
+            views, doubts, x, _ = self.views(self.familiar.completed(table.iloc[rows]))
+            doubts, x = (part.reshape(DRAWS, len(rows), *part.shape[1:]).mean(0) for part in (doubts, x))
+            yield rows, Readings(views.reshape(-1, len(rows), *views.shape[2:]), doubts, x, astray[rows])
 
 
 def _in_units(labels: list[Label], views: FittedViews) -> np.ndarray:

@@ -68,7 +68,7 @@ def to_arviz(model: Model, several: bool, draws: int, chains: int, seed: int, ve
 def _sample(model: PriorModel, draws: int, chains: int, bar: tqdm) -> dict[str, dict[str, np.ndarray]]:
     n_views = model.views.shape[1]
     sites = latent_sites(model.prior, model.x, n_views)
-    mode = sites.mode(model.log_joint, len(model.y))
+    mode = sites.mode(model.log_joint, len(model.y)).vector
     # In the units of the Laplace approximation the posterior is nearly round, so a short warm-up will do.
     curvatures, axes = torch.linalg.eigh(
         torch.autograd.functional.hessian(lambda at: sites.energy(model.log_joint, at), mode)

@@ -1,9 +1,7 @@
 """`DiCoMRegressor`: a table in, predictions out."""
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, Self
@@ -17,9 +15,11 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from probdicom.blanks.cautions import cautions
 from probdicom.consensus import Prior
-from probdicom.estimator import inputs, storage
+from probdicom.estimator import fitting, inputs, storage
 from probdicom.estimator.held_out import HeldOut, root_mean_square
+from probdicom.estimator.job import Job
 from probdicom.estimator.model import Model
 from probdicom.estimator.predictive import ErrorShape, Predictive
 from probdicom.estimator.settings import method_of
@@ -27,7 +27,7 @@ from probdicom.minimums import check_label_count
 from probdicom.training.scope import resolve_device
 from probdicom.views.neural.base import Augmentation
 from probdicom.views.neural.search import KL_WEIGHT
-from probdicom.views.readings import Method, Readings, Trained
+from probdicom.views.readings import Readings, Trained
 
 PAPER_GRID = (0.01, 0.05, 0.1, 0.5, 1.0)
 
@@ -135,10 +135,14 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         self.verbose = verbose
 
     @torch.inference_mode(False)  # which also lifts a caller's no_grad
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None, *, time: ArrayLike | None = None
+    ) -> Self:
         """Fit to an array or DataFrame `X` and labels `y`, of shape (rows,) or (rows, targets).
 
         Rows with the same value in `groups` are held out together, so that errors and intervals hold for new groups.
+        With `time`, each row's date or number, stretches of it are; and if the blanks come after the labels, the
+        intervals are calibrated by predicting later labels from earlier ones.
         """
         method, device = method_of(self), resolve_device(self.device)
         for name in [name for name in vars(self) if name.endswith("_") or name in ("_model", "_without_blanks")]:
@@ -151,15 +155,14 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         targets = targets.reshape(len(targets), -1)
         check_label_count(int(labelled.sum()))
         inputs.warn_of_wild_labels(targets, labelled)
-        numbered = inputs.check_groups(groups, labelled)
+        times = inputs.check_times(time, groups, labelled)
+        numbered = inputs.check_groups(groups, labelled) if times is None else inputs.check_stretches(times[labelled])
 
-        same_start = deepcopy(random)
-        trained = method(rows, targets, numbered, random, device)
-        self._model = Model.of(trained, method.prior, targets, numbered, self.verbose)
+        job = Job(method, rows, targets, numbered, random, device, self.verbose)
+        self._model, trained, alone = fitting.fit(job, times)
         self._describe(trained)
         if method.reports_gain:
-            arguments = method, rows[labelled], targets[labelled], numbered, same_start, device
-            self._without_blanks = None if labelled.all() else partial(_fit_again, *arguments)
+            self._without_blanks = None if labelled.all() else alone.run_again
         return self
 
     @cached_property
@@ -180,10 +183,15 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     def predict_interval(self, X: ArrayLike, level: float = 0.9) -> np.ndarray:
         """Bounds that hold about `level` of new labels like the known ones. Shape: (rows, [targets,] 2)."""
         check_is_fitted(self, "_model")
-        residuals = self._model.residuals
-        offsets = residuals.offsets(residuals.multiplier(level))
+        self._model.residuals.check(level)
+        offsets = self._model.calibration.offsets(self._model.calibration.quantile(level))
         mean, std = self._predict(X)
         return np.stack([self._by_target(mean + offset * std) for offset in offsets], -1)
+
+    def cautions(self, X: ArrayLike) -> np.ndarray:
+        """For each row, "" or a short reason not to trust its interval, which names the column."""
+        rows = self._rows(X)
+        return cautions(self._model.departures(rows, self.verbose), rows.columns)
 
     def predictive(self, X: ArrayLike) -> Predictive:
         """A new label's distribution for each row, with `mean`, `sample`, `cdf`, `icdf` and `log_prob`, in y's units.
@@ -191,7 +199,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         It is calibrated as `predict_interval` is, and its central 90 % is that interval.
         """
         mean, std = self._predict(X)
-        shapes = [ErrorShape.of(self._model.residuals, target) for target in range(mean.shape[1])]
+        shapes = [ErrorShape.of(self._model.calibration, target) for target in range(mean.shape[1])]
         return Predictive(self._by_target(mean), self._by_target(std), shapes)
 
     def predict_views(self, X: ArrayLike) -> np.ndarray:
@@ -256,10 +264,12 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         return hasattr(self, "_model")
 
     def _rows(self, X: ArrayLike, reset: bool = False) -> pd.DataFrame:
-        X = inputs.with_text_names(X)
-        if not reset:
+        X = X.to_pandas() if hasattr(X, "to_pandas") else X
+        if reset:
+            X = inputs.with_text_names(X)
+        else:
             check_is_fitted(self, "_model")
-            X = inputs.match_columns(X, getattr(self, "feature_names_in_", None))
+            X = inputs.match_columns(X, getattr(self, "feature_names_in_", None), self.n_features_in_)
         floats = [np.float64, np.float32]
         if isinstance(X, pd.DataFrame):
             return validate_data(self, inputs.check_frame(X), skip_check_array=True, reset=reset)
@@ -285,22 +295,13 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
     def _by_view(self, answer: Callable[[Model, Readings], np.ndarray], X: ArrayLike) -> np.ndarray:
         rows = self._rows(X)
-        values = np.concatenate([answer(self._model, readings) for readings in self._model.read(rows, self.verbose)])
+        values = self._model.answer(partial(answer, self._model), rows, self.verbose)
         return values.reshape(len(rows), *self._target_shape, -1)
 
     def _by_target(self, values: np.ndarray) -> Any:
         """(..., targets), without that axis if `y` had none."""
         shaped = values.reshape(values.shape[:-1] + self._target_shape)
         return shaped if shaped.ndim else shaped.item()
-
-
-@torch.inference_mode(False)
-def _fit_again(
-    method: Method, rows: pd.DataFrame, targets: np.ndarray, groups: np.ndarray, random: Any, device: Any
-) -> Model:
-    with warnings.catch_warnings(action="ignore"):  # the first fit has given them
-        trained = method(rows, targets, groups, deepcopy(random), device)
-    return Model.of(trained, method.prior, targets, groups, verbose=False)
 
 
 def load(path: str | os.PathLike[str]) -> DiCoMRegressor:

@@ -19,6 +19,10 @@ from pyro.distributions import Normal
 
 import probdicom
 from probdicom import consensus
+from probdicom.blanks.cloud import Cloud
+from probdicom.blanks.coordinates import Coordinates
+from probdicom.blanks.familiar import Familiar
+from probdicom.blanks.time import Rewind
 from probdicom.consensus.potentials import _StudentT, is_gaussian
 from probdicom.consensus.priors import SharedErrors
 from probdicom.encoding import columns, encoder, features, scaling
@@ -44,6 +48,10 @@ _KINDS: dict[str, Any] = {
     "readings": Readings,
     "consensus": joining.Consensus,
     "cues": cues.Cues,
+    "familiar": Familiar,
+    "coordinates": Coordinates,
+    "cloud": Cloud,
+    "rewind": Rewind,
     "encoder": encoder.Encoder,
     "number column": columns.Number,
     "duration column": columns.Duration,

@@ -22,7 +22,7 @@ from probdicom.consensus.potentials import Potential, settle
 from probdicom.consensus.priors import Assumptions
 from probdicom.consensus.tempering import Agreement, Labels, TemperedConsensus, check_kappa_div
 from probdicom.training.scope import isolated_pyro, seeded
-from probdicom.training.unconstrained import Unconstrained, Values
+from probdicom.training.unconstrained import Mode, Unconstrained, Values
 
 Array = Tensor | np.ndarray
 
@@ -100,7 +100,7 @@ def fit_prior(
 
     sites = latent_sites(prior, x, views.shape[1])
     with tqdm(desc="scales", unit="step", delay=2, leave=False, disable=not verbose) as bar:
-        return most_probable(PriorModel(prior, views, y, x, kappa_div, seed), sites, bar.update)
+        return most_probable(PriorModel(prior, views, y, x, kappa_div, seed), sites, bar.update)[0]
 
 
 @dataclass(frozen=True)
@@ -130,16 +130,18 @@ class PriorModel:
             return log_prior - Trace_ELBO().differentiable_loss(tempered.model, tempered.guide, agreement, labels)
 
 
-def most_probable(model: PriorModel, sites: Unconstrained, advance: Callable[[], Any] = lambda: None) -> FittedPrior:
-    """The prior at the mode of its `sites`. `advance` is called at each step."""
+def most_probable(
+    model: PriorModel, sites: Unconstrained, advance: Callable[[], Any] = lambda: None, near: Mode | None = None
+) -> tuple[FittedPrior, Mode | None]:
+    """The prior at the mode of its `sites`, if it has any. `advance` is called at each step."""
 
     def log_joint(values: Values) -> Tensor:
         advance()
         return model.log_joint(values)
 
     with isolated_pyro():
-        values = sites.values(sites.mode(log_joint, len(model.y)))[0] if sites.transforms else {}
-    return FittedPrior(model.prior, model.views.shape[1], values)
+        mode = sites.mode(log_joint, len(model.y), near) if sites.transforms else None
+    return FittedPrior(model.prior, model.views.shape[1], sites.values(mode.vector)[0] if mode else {}), mode
 
 
 def latent_sites(prior: Prior, x: Tensor, n_views: int) -> Unconstrained:

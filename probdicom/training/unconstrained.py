@@ -1,7 +1,7 @@
 """A Pyro model's latent sites as one vector of real numbers, for an optimiser or a sampler to move."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,12 @@ from torch.distributions import biject_to
 
 Values = dict[str, Tensor]
 
-_MAX_STEPS = 200
+_MAX_STEPS, _FEW_SITES = 200, 40
+
+
+class Mode(NamedTuple):
+    vector: Tensor
+    inverse_hessian: np.ndarray | None  # as BFGS came to estimate it
 
 
 class Unconstrained:
@@ -42,8 +47,11 @@ class Unconstrained:
         values, log_jacobian = self.values(vector)
         return -log_joint(values) - log_jacobian
 
-    def mode(self, log_joint: Callable[[Values], Tensor], rows: int) -> Tensor:
-        """The most probable vector, by L-BFGS. In these coordinates a vague log-normal does not pull a scale to 0."""
+    def mode(self, log_joint: Callable[[Values], Tensor], rows: int, near: Mode | None = None) -> Mode:
+        """In these coordinates a vague log-normal does not pull a scale to 0. `near` is the mode on similar rows.
+
+        Many sites may have many modes, and one that is found from `near` would remember its rows. They start afresh.
+        """
         start = self.start
 
         def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -56,7 +64,18 @@ class Unconstrained:
                 return 1e4, np.zeros_like(point)  # too long a step
             return loss.item(), gradient.cpu().numpy()
 
-        options = {"maxiter": _MAX_STEPS, "maxcor": 20, "gtol": 1e-4, "ftol": 3e-6}
+        options: dict[str, Any] = {"maxiter": _MAX_STEPS, "gtol": min(0.2 / rows, 2e-3)}
+        if not (few := len(start) <= _FEW_SITES):
+            options |= {"maxcor": 20, "ftol": 3e-6}
+        elif near is not None:
+            start, options["hess_inv0"] = near
         with torch.enable_grad():
-            found = minimize(loss_and_gradient, start.cpu().numpy(), jac=True, method="L-BFGS-B", options=options)
-        return start.new_tensor(found.x)
+            method = "BFGS" if few else "L-BFGS-B"
+            found = minimize(loss_and_gradient, start.cpu().numpy(), jac=True, method=method, options=options)
+        return Mode(start.new_tensor(found.x), _definite(found.hess_inv) if few else None)
+
+
+def _definite(matrix: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    matrix = vectors * values.clip(1e-6, 1e6) @ vectors.T
+    return (matrix + matrix.T) / 2

@@ -15,18 +15,26 @@ class Readings(NamedTuple):
     views: np.ndarray  # (draws, rows, [targets,] M); one draw, unless the views are Bayesian
     doubts: np.ndarray  # (rows, [targets,] K): the deviations that K of the views claim for themselves
     x: np.ndarray  # (rows, inputs), as a prior reads them
+    astray: np.ndarray | None = None  # (rows, [targets,] M): a deviation that each view adds, far from the labels
 
     def take(self, rows: np.ndarray) -> "Readings":
-        return Readings(self.views[:, rows], self.doubts[rows], self.x[rows])
+        return Readings(
+            self.views[:, rows], self.doubts[rows], self.x[rows], None if self.astray is None else self.astray[rows]
+        )
 
     def of_target(self, target: int) -> "Readings":
-        return Readings(self.views[:, :, target], self.doubts[:, target], self.x)
+        astray = None if self.astray is None else self.astray[:, target]
+        return Readings(self.views[:, :, target], self.doubts[:, target], self.x, astray)
 
 
 class FittedViews(Protocol):
     @property
     def units(self) -> tuple[np.ndarray, np.ndarray]:
         """A reading r of a target stands for `loc + scale * r`. Shapes: (targets,), twice."""
+
+    @property
+    def flat(self) -> np.ndarray:
+        """(M,): which views cannot follow a trend beyond the labelled rows, as trees cannot."""
 
     def encode(self, table: pd.DataFrame) -> np.ndarray: ...
 

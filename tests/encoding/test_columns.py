@@ -8,7 +8,7 @@ import pytest
 
 from probdicom import DiCoMRegressor
 from probdicom.cli.tables.kinds import kind_of
-from probdicom.encoding.encoder import Encoder, _kind
+from probdicom.encoding.encoder import Encoder, kind_of_column
 
 
 def test_every_kind_of_column_is_read_and_matched_by_name(frame):
@@ -109,5 +109,5 @@ def test_numbers_as_names_are_matched_and_a_useless_column_is_named(table):
     ],
 )
 def test_python_and_the_command_judge_a_column_alike(name, cells, kind):
-    assert _kind(pd.Series(cells, name=name)) == kind
+    assert kind_of_column(pd.Series(cells, name=name)) == kind
     assert kind_of(name, pa.chunked_array([list(map(str, cells))])) == kind

@@ -35,7 +35,7 @@ def test_it_learns_and_knows_its_error(table):
     held_out = model.held_out()
     np.testing.assert_array_equal(held_out.observed, y[held_out.rows])
     assert model.held_out_rmse_ == pytest.approx(rmse(model.predict(X[80:]), new), rel=0.2)
-    np.testing.assert_allclose(model.predict_views(X) @ model.views_["weight"], model.predict(X), atol=1e-9)
+    np.testing.assert_allclose(model.predict_views(X[:80]) @ model.views_["weight"], model.predict(X[:80]), atol=1e-9)
     assert model.views_["view"][model.views_["held_out_rmse"].argmin()] == "linear model"  # as the truth is
 
     alone = quick(effort=0.3).fit(X[:80], y[:80])
@@ -45,7 +45,8 @@ def test_it_learns_and_knows_its_error(table):
 
 def test_unlabelled_rows_unlike_the_labelled_ones_do_little_harm(table):
     X, y, truth = table
-    model = quick().fit(np.r_[X[:80], 1e12 + 1e11 * X[80:]], y)
+    with pytest.warns(UserWarning, match="Too few labels resemble the blanks"):
+        model = quick().fit(np.r_[X[:80], 1e12 + 1e11 * X[80:]], y)
     assert model.unlabelled_gain_ > -0.15
     assert rmse(model.predict(X), truth) < 0.3
 
@@ -63,6 +64,7 @@ def test_groups_keep_the_held_out_error_honest():
     random = np.random.default_rng(0)
     subject = np.repeat(np.arange(15), 6)
     X, y = random.normal(size=(15, 4))[subject], random.normal(size=15)[subject]  # nothing carries to a new subject
+    y += random.normal(0, 0.01, 90)  # or the rows would be found to be copies
     assert quick().fit(X, y).held_out_rmse_ < 0.3 * y.std()
     assert quick().fit(X, y, groups=subject).held_out_rmse_ > 0.9 * y.std()
     with pytest.warns(UserWarning, match="only 4 groups"):

@@ -1,18 +1,24 @@
 """A model's held-out errors beside those of two baselines on the same folds."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 
-from probdicom.cli.report.unlike import Unlike, find_unlike
 from probdicom.cli.tables.reading import Parsed
 from probdicom.estimator.held_out import root_mean_square
+from probdicom.estimator.model import Model
 
 _OUTLYING_DEVIATIONS = 4
+
+
+class AsBlanks(NamedTuple):
+    how: str
+    rmse: float
+    mean_rmse: float
 
 
 @dataclass
@@ -28,8 +34,9 @@ class Assessment:
     too_narrow: bool  # the intervals miss more labels than chance would explain
     rows_in_sequence: bool  # neighbouring labels are alike, and were held out apart
     suspects: np.ndarray  # positions in `held_out`, the worst first
-    unlike: Unlike
+    cautions: np.ndarray  # for every row of the table; empty for the labelled ones
     blanks: int
+    as_blanks: AsBlanks | None  # if the blanks differ from the labels in a way that held-out labels can show
 
     def rmse(self, name: str) -> float:
         return float(root_mean_square(self.errors[name]))
@@ -41,8 +48,11 @@ def assess(model: Any, parsed: Parsed, row_numbers: np.ndarray, level: float) ->
     encoded = model.encode(parsed.inputs.iloc[held_out.rows])
     predictions = {"model": held_out.predicted, **_baselines(encoded, observed, held_out.fold)}
     errors = {name: predicted - observed for name, predicted in predictions.items()}
-    groups = held_out.rows if parsed.groups is None else parsed.groups[held_out.rows]
+    groups = model._model.residuals.group  # copies of a row are one too
     blanks = np.flatnonzero(np.isnan(parsed.labels))
+    cautions = np.full(len(parsed.labels), "", dtype=object)
+    if len(blanks):
+        cautions[blanks] = model.cautions(parsed.inputs.iloc[blanks])
     return Assessment(
         target=parsed.recipe.target,
         level=level,
@@ -55,7 +65,8 @@ def assess(model: Any, parsed: Parsed, row_numbers: np.ndarray, level: float) ->
         too_narrow=bool(stats.binom.cdf(covered(held_out).sum(), len(observed), level) < 0.01),
         rows_in_sequence=parsed.groups is None and _in_sequence(parsed.labels[np.isfinite(parsed.labels)]),
         suspects=find_suspects(errors["model"], held_out.std),
-        unlike=find_unlike(model, parsed.inputs, held_out.rows, blanks),
+        cautions=cautions,
+        as_blanks=_as_blanks(model._model, errors["mean"]),
         blanks=len(blanks),
     )
 
@@ -76,6 +87,23 @@ def find_suspects(errors: np.ndarray, std: np.ndarray) -> np.ndarray:
     deviation = np.quantile(sizes, 0.8) / stats.norm.ppf(0.9)  # wrong labels would inflate the usual estimate
     order = np.argsort(-sizes)
     return order[sizes[order] > _OUTLYING_DEVIATIONS * deviation]
+
+
+def _as_blanks(fit: Model, mean_errors: np.ndarray) -> AsBlanks | None:
+    plain, like = fit.residuals, fit.calibration
+    weights = np.ones(len(like.rows)) if like.weight is None else like.weight
+    if fit.forward:
+        how, mean_errors = "Predicting later labels from earlier ones", np.empty(len(like.rows))
+        for fold in np.unique(like.fold):
+            earlier = ~np.isin(plain.rows, like.rows[like.fold >= fold])
+            mean_errors[like.fold == fold] = plain.observed[earlier].mean() - like.observed[like.fold == fold, 0]
+    elif (like.predicted != plain.predicted).any():
+        how = "Without the inputs that the blanks lack"
+    elif np.ptp(weights):
+        how = "With each label weighed by how much it resembles the blanks"
+    else:
+        return None
+    return AsBlanks(how, *(float(root_mean_square(np.sqrt(weights) * e)) for e in (like.errors[:, 0], mean_errors)))
 
 
 def _baselines(encoded: np.ndarray, observed: np.ndarray, fold: np.ndarray) -> dict[str, np.ndarray]:

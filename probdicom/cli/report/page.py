@@ -11,7 +11,6 @@ from probdicom import __version__
 from probdicom.cli.report.assessment import Assessment, covered
 from probdicom.cli.report.figure import predicted_against_observed
 from probdicom.cli.report.importance import importances
-from probdicom.cli.report.unlike import most_different_columns
 from probdicom.cli.report.verdict import number, percent, verdict
 from probdicom.cli.tables.reading import Parsed
 
@@ -35,7 +34,7 @@ def render(model: Any, parsed: Parsed, assessment: Assessment, source: str) -> s
         views=pd.DataFrame(model.views_).sort_values("weight", ascending=False),
         gain=model.unlabelled_gain_,
         importances=importances(model, parsed.inputs),
-        unlike=_unlike_rows(model, parsed.inputs, assessment),
+        cautions=_cautions(assessment),
     )
 
 
@@ -52,22 +51,11 @@ def _coverage(held_out: Any) -> list[dict[str, Any]]:
     ]
 
 
-def _unlike_rows(model: Any, inputs: pd.DataFrame, assessment: Assessment) -> list[dict[str, Any]]:
-    listed, unlike = [], assessment.unlike
-    rows, others, outside = (part[:LISTED] for part in (unlike.rows, unlike.nearest, unlike.beyond))
-    columns = np.where(outside >= 0, outside, most_different_columns(model, inputs, rows, others))
-    for row, nearest, index in zip(rows, others, columns, strict=True):
-        column = inputs.iloc[:, index]
-        listed.append(
-            {
-                "row": assessment.row_numbers[row],
-                "column": column.name,
-                "value": column.iloc[row],
-                "nearest": assessment.row_numbers[nearest],
-                "its_value": column.iloc[nearest],
-            }
-        )
-    return listed
+def _cautions(assessment: Assessment) -> list[tuple[str, np.ndarray]]:
+    """Each reason and the numbers of its rows, the commonest first."""
+    marked = np.flatnonzero(assessment.cautions)
+    reasons = pd.Series(assessment.row_numbers[marked]).groupby(assessment.cautions[marked])
+    return sorted(((reason, rows.to_numpy()) for reason, rows in reasons), key=lambda pair: -len(pair[1]))
 
 
 def _cell(value: Any) -> str:

@@ -1,6 +1,7 @@
 """The few sentences that the command ends with and the page begins with."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -8,11 +9,11 @@ from probdicom.cli.report.assessment import Assessment, covered
 from probdicom.cli.tables.text import counted, quoted
 
 _LEAST_GAIN = 0.02
-_MANY_UNLIKE = 0.1  # fewer are outliers, and no reason to drop a column
+_MANY_CAUTIONS = 0.1  # fewer are outliers, and no reason to drop a column
 
 
 def verdict(assessment: Assessment) -> list[str]:
-    held_out, unlike = assessment.held_out, len(assessment.unlike.rows)
+    held_out = assessment.held_out
     model, linear, mean = (number(assessment.rmse(name)) for name in ("model", "linear", "mean"))
     lines = [
         headline(assessment),
@@ -25,14 +26,14 @@ def verdict(assessment: Assessment) -> list[str]:
         lines.append("That is too few: errors differ from fold to fold, so the intervals may fail on new rows too.")
     if assessment.linear_wins and assessment.rmse("linear") < (1 - _LEAST_GAIN) * assessment.rmse("model"):
         lines.append("A linear model does better here.")
-    if unlike:
-        cause = f", mostly in {quoted([assessment.unlike.cause])}" if assessment.unlike.cause else ""
-        many = unlike > _MANY_UNLIKE * assessment.blanks
+    if as_blanks := assessment.as_blanks:
         lines.append(
-            f"{unlike:,} of {counted(assessment.blanks, 'blank row')} {'is' if unlike == 1 else 'are'} unlike any "
-            f"labelled row{cause}. Errors there may be larger than the intervals say."
-            + (" If that column should not matter, pass it to --ignore." if cause and many else "")
+            f"{as_blanks.how}, the error is {number(as_blanks.rmse)}, and the mean's {number(as_blanks.mean_rmse)}. "
+            "The blanks' intervals are sized on that."
         )
+    if counts := count_cautions(assessment.cautions, assessment.blanks, "blank row"):
+        many = sum(map(bool, assessment.cautions)) > _MANY_CAUTIONS * assessment.blanks
+        lines.append(counts[0] + (" If a column should not matter, pass it to --ignore." if many else ""))
     if len(assessment.suspects):
         first = assessment.row_numbers[held_out.rows[assessment.suspects[0]]]
         lines.append(
@@ -44,6 +45,19 @@ def verdict(assessment: Assessment) -> list[str]:
             "these errors are too low: pass --time or --group."
         )
     return lines
+
+
+def count_cautions(cautions: np.ndarray, total: int, noun: str) -> list[str]:
+    """One line, or none if no row has a caution."""
+    counts = Counter(filter(None, cautions))
+    if not counts:
+        return []
+    reason, most = counts.most_common(1)[0]
+    return [
+        f"{counts.total():,} of {counted(total, noun)} {'carries' if counts.total() == 1 else 'carry'} a caution"
+        + (f": {reason}." if len(counts) == 1 else f", {most:,} of them: {reason}.")
+        + " Their intervals are widened, but are no promise."
+    ]
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -60,6 +74,8 @@ def percent(share: float) -> str:
 
 def headline(assessment: Assessment) -> str:
     target, gain = quoted([assessment.target]), 1 - assessment.rmse("model") / assessment.rmse("mean")
+    if assessment.as_blanks and assessment.as_blanks.mean_rmse:
+        gain = 1 - assessment.as_blanks.rmse / assessment.as_blanks.mean_rmse
     if gain < _LEAST_GAIN:
         return f"The model is no better than the mean at predicting {target}. Do not rely on its predictions."
     if not assessment.beats_mean:
@@ -67,4 +83,7 @@ def headline(assessment: Assessment) -> str:
             f"The model may be no better than the mean at predicting {target}: its error is {percent(gain)} lower, "
             "but chance could explain that."
         )
-    return f"The model predicts {target} with {percent(gain)} less error than the mean does."
+    claim = f"The model predicts {target} with {percent(gain)} less error than the mean does"
+    if sum(map(bool, assessment.cautions)) > assessment.blanks / 2:
+        return f"{claim}, but most blanks are not like the labelled rows on which that was measured."
+    return f"{claim}."

@@ -16,7 +16,6 @@ from probdicom.cli.tables.text import counted, fold, quoted
 from probdicom.cli.tables.values import Column, Conventions, Parser
 from probdicom.minimums import MIN_GROUPS, MIN_LABELS
 
-TIME_BLOCKS = 10
 _KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
 _NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are what pandas calls its index
 
@@ -41,11 +40,12 @@ class Parsed:
     inputs: pd.DataFrame = field(default_factory=pd.DataFrame)
     labels: np.ndarray = field(default_factory=lambda: np.empty(0))
     groups: np.ndarray | None = None
+    times: np.ndarray | None = None  # whose stretches the groups then are
     held_out_by: str = "in random folds"
 
 
 def added_names(target: str) -> list[str]:
-    return [f"{target}_{ending}" for ending in ("predicted", "lower", "upper")]
+    return [f"{target}_{ending}" for ending in ("predicted", "lower", "upper", "caution")]
 
 
 def read_labelled(
@@ -74,7 +74,7 @@ def read_labelled(
         parsed.groups = _groups(parser, group_index)
         parsed.held_out_by = f"by {table.names[group_index]!r}"
     if time_index is not None:
-        parsed.groups = _time_blocks(parser, time_index, labelled)
+        parsed.times, parsed.groups = _times(parser, time_index, labelled)
         parsed.held_out_by = f"in blocks of {table.names[time_index]!r}"
     if parsed.groups is not None and (count := len(np.unique(parsed.groups[labelled]))) < MIN_GROUPS:
         raise ValueError(
@@ -149,9 +149,11 @@ def _frame(inputs: dict[str, Any]) -> pd.DataFrame:
 def _note(parsed: Parsed, parser: Parser, name: str, column: Column) -> None:
     kind = parsed.recipe.kinds[name]
     parsed.account[_KINDS[kind]].append(name)
+    if kind == "category" and (unseen := column.values.notna() & ~column.values.isin(parsed.recipe.levels[name])).any():
+        named = parser.name_strays(column._replace(strays=np.flatnonzero(unseen)))
+        parsed.warnings.append(f"{name!r} holds categories that the model has not seen: {named}.")
     if len(column.strays):
-        expected = "categories that the model knows" if kind == "category" else _KINDS[kind]
-        warning = f"{name!r} holds {expected}, so {parser.name_strays(column)} counted as missing."
+        warning = f"{name!r} holds {_KINDS[kind]}, so {parser.name_strays(column)} counted as missing."
         parsed.warnings.append(f"{warning} {parser.uncalculated(column)}".strip())
 
 
@@ -180,19 +182,20 @@ def _groups(parser: Parser, index: int) -> np.ndarray:
     return groups
 
 
-def _time_blocks(parser: Parser, index: int, labelled: np.ndarray) -> np.ndarray:
-    """Stretches of time with about as many labels each. Rows with no time form one more."""
+def _times(parser: Parser, index: int, labelled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's time, and each labelled row's stretch of it."""
+    from probdicom.blanks.time import stretches  # with scikit-learn, which takes a second
+
     name, kind = parser.table.names[index], parser.kind(index)
     if kind in ("category", "text"):
         first = quoted(parser.sample(index)[:3].to_pylist())
         raise ValueError(f"--time needs dates or numbers, but {name!r} holds {first}. Try --group.")
     times = parser.read(index, kind).values
-    known = np.sort(times[labelled & ~pd.isna(times)])
-    if not len(known) or known[0] == known[-1]:
+    if len(np.unique(times[labelled & ~pd.isna(times)])) < 2:
         raise ValueError(f"The labels do not differ in {name!r}, so no stretch of time can be held out.")
-    starts = known[len(known) * np.arange(1, TIME_BLOCKS) // TIME_BLOCKS]
-    starts = np.unique(np.maximum(starts, known[known > known[0]][0]))  # the first block is never empty
-    return np.where(pd.isna(times), TIME_BLOCKS, np.searchsorted(starts, times, side="right"))
+    groups = np.full(len(times), -1)
+    groups[labelled] = stretches(pd.Series(times[labelled]).rank().to_numpy())
+    return times, groups
 
 
 def _code_warnings(columns: dict[str, Any], recipe: Recipe) -> list[str]:

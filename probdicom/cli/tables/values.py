@@ -15,7 +15,7 @@ from probdicom.cli.tables.kinds import kind_of
 from probdicom.cli.tables.numbers import Plain, evidence, parse_numbers, read_plain, unit_of
 from probdicom.cli.tables.table import Table
 from probdicom.cli.tables.text import BLANKS, UNCALCULATED, Cells, counted, matches, quoted, tidy
-from probdicom.encoding.kinds import kind_of_numbers
+from probdicom.encoding.kinds import category_key, kind_of_numbers, matched
 
 SAMPLE_ROWS = 2000
 _NULL = pa.scalar(None, pa.string())
@@ -193,21 +193,15 @@ def _calculated(cells: Cells) -> Cells:
 
 
 def _categories(cells: Cells, levels: list[str] | None) -> pd.Categorical:
-    """Each value in the spelling that `levels` gives it or, without them, in its commonest one."""
+    """Each value in the spelling that `levels` gives it or, where they do not have it, in its commonest one."""
     counts = Counter({each["values"]: each["counts"] for each in cells.drop_null().value_counts().to_pylist()})
+    known, texts = levels or [], [text for text, _ in counts.most_common()]
     spellings: dict[str, str] = {}
-    for text in [text for text, _ in counts.most_common()] if levels is None else levels:
-        spellings.setdefault(_category_key(tidy(text)), text)
-    keys = sorted(spellings)
-    codes = {key: code for code, key in enumerate(keys)}
-    recoded = np.array([*(codes.get(_category_key(text), -1) for text in counts), -1])
-    positions = pc.index_in(cells, pa.array(list(counts), pa.string())).fill_null(len(counts)).to_numpy()
-    return pd.Categorical.from_codes(recoded[positions], [spellings[key] for key in keys])
-
-
-def _category_key(text: str) -> str:
-    """Male, MALE and male. are one category, and so are 12 and 12.0. Aa and aa, or mg and Mg, are two."""
-    if text[:-2].isdigit() and text.endswith((".0", ",0")):
-        return text[:-2]
-    text = text.removesuffix(".")
-    return text.casefold() if len(text) > 2 or text.lower() == "no" else text
+    names = {
+        text: known[code] if code >= 0 else spellings.setdefault(category_key(text), text)
+        for text, code in zip(texts, matched(texts, list(map(tidy, known))), strict=True)
+    }
+    categories = pd.Index(sorted({*known, *names.values()}, key=lambda name: (category_key(name), name)))
+    recoded = np.append(categories.get_indexer(list(names.values())), -1)
+    positions = pc.index_in(cells, pa.array(texts, pa.string())).fill_null(len(texts)).to_numpy()
+    return pd.Categorical.from_codes(recoded[positions], categories)

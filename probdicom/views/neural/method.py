@@ -36,6 +36,10 @@ class NeuralViews:
     def units(self) -> tuple[np.ndarray, np.ndarray]:
         return self.scaling.y_loc, self.scaling.y_scale
 
+    @property
+    def flat(self) -> np.ndarray:
+        return np.zeros(1, bool)  # none of them
+
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         return self.scaling.inputs(_finite(table)).numpy()
 

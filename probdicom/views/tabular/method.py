@@ -21,6 +21,7 @@ from probdicom.views.tabular.added import fit_added
 from probdicom.views.tabular.catalogue import BUILT_IN
 from probdicom.views.tabular.threads import one_thread_each, side_by_side
 from probdicom.views.tabular.training_set import Fitted, Reading, TrainingSet, View, assign_folds
+from probdicom.views.tabular.trees import Trees
 
 MAX_UNLABELLED = 20_000  # a sample of this size fixes ranks and correlations well enough
 _MAX_CELLS = 20_000_000
@@ -32,6 +33,10 @@ class TabularViews:
     feature_map: FeatureMap
     views: tuple[tuple[View, ...], ...]  # (targets, M)
     units: tuple[np.ndarray, np.ndarray]
+
+    @property
+    def flat(self) -> np.ndarray:
+        return np.array([isinstance(getattr(view, "views", [view])[0], Trees) for view in self.views[0]])
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         return self.feature_map(self.encoder(table)).standard

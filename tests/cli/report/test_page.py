@@ -72,10 +72,11 @@ def test_the_planted_input_label_and_row_come_first(planted):
     sections = planted[0].sections
     assert sections["Which inputs matter"][2:6:2] == [INPUT, "minor"]
     assert sections["Labels that look wrong"][5] == "42"
-    assert sections["Rows unlike any labelled one"][5:8] == ["152", "idle", "30"]
-    (line,) = [line for line in next(iter(sections.values())) if "mostly in 'idle'" in line]
+    assert sections["Blanks that carry a caution"][3:6] == ["outside the labelled range of 'idle'", "2", "152, 162"]
+    assert planted[1][f"{TARGET}_caution"][150] == "outside the labelled range of 'idle'"
+    (line,) = [line for line in next(iter(sections.values())) if "range of 'idle'" in line]
     assert "--ignore" not in line  # two outliers are no reason to drop a column
-    assert len(sections["Rows unlike any labelled one"]) < 25
+    assert len(sections["Blanks that carry a caution"]) < 12
     weights = [int(text[:-2]) for text in sections["Each view's weight"] if re.fullmatch(r"-?\d+ %", text)]
     assert sum(weights) == pytest.approx(100, abs=3)
 

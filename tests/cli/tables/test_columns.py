@@ -156,7 +156,7 @@ def test_time_is_cut_where_the_labels_are(read):
     days = np.random.default_rng(0).permutation(100)
     rows = (f"{np.datetime64('2024-01-01') + day},{day if day < 20 else ''}\n" for day in days)
     parsed = read("when,y\n" + "".join(rows), time="when")
-    np.testing.assert_array_equal(parsed.groups, np.minimum(days // 2, 9))
+    np.testing.assert_array_equal(parsed.groups[days < 20], days[days < 20] // 2)
 
 
 @pytest.fixture
@@ -174,7 +174,7 @@ def read_new(read, tmp_path):
 def test_a_new_table_is_read_as_the_first_was(read_new):
     parsed = read_new("TREE;extra;mass;when\nOAK;a;1,234;01/03/2024\nAsh;a;-99;\n")
     assert parsed.inputs.iloc[0].to_dict() == {"mass": 1.234, "tree": "Oak", "when": pd.Timestamp("2024-03-01")}
-    assert parsed.inputs.iloc[1].isna().all()
+    assert parsed.inputs.iloc[1].dropna().to_dict() == {"tree": "Ash"}
     assert "'Ash' in row 3" in parsed.warnings[0]
 
 

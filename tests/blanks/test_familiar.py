@@ -1,0 +1,101 @@
+"""What is found about the blanks from the inputs alone, with no view fitted."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from probdicom.blanks import shift
+from probdicom.blanks.cautions import cautions
+from probdicom.blanks.cloud import Cloud
+from probdicom.blanks.coordinates import Coordinates
+from probdicom.blanks.copies import with_copies_joined
+from probdicom.blanks.familiar import Familiar
+from probdicom.blanks.time import Rewind
+from probdicom.estimator.held_out import Residuals
+
+
+def placed(table, labels):
+    coordinates = Coordinates.of(table, labels)
+    return coordinates, coordinates(table[:labels]), coordinates(table[labels:])
+
+
+def test_each_kind_of_unlike_row_is_named_and_few_others_are():
+    random = np.random.default_rng(0)
+    size = random.uniform(1, 5, 2200)
+    stones = pd.DataFrame({name: size + random.normal(0, 0.05, 2200) for name in ("length", "width", "depth")})
+    stones = stones.assign(cut=random.choice(["fair", "good"], 2200), found=pd.Timestamp("2020-01-01"))
+    stones["found"] += pd.to_timedelta(random.integers(300, size=2200), "D")
+    coordinates, known, blanks = placed(stones, 200)
+    familiar = Familiar.of(coordinates, known, size[:200, None], blanks)
+    assert (cautions(familiar(stones[200:]), stones.columns) != "").mean() < 0.01
+
+    usual = {"length": 2.0, "width": 2.0, "depth": 2.0, "cut": "good", "found": pd.Timestamp("2020-06-01")}
+    odd = {
+        "": {"cut": " GOOD"},
+        "outside the labelled range of 'length'": {"length": 9.0},
+        "outside the labelled range of 'found'": {"found": pd.Timestamp("2022-01-01")},
+        "unseen category in 'cut'": {"cut": "ideal"},
+        "missing 'depth', 'cut', unlike the labelled rows": {"depth": np.nan, "cut": None},
+        "unlike any labelled row, most of all in 'width'": {"width": 4.5},
+    }
+    assert cautions(familiar(pd.DataFrame([usual | row for row in odd.values()])), stones.columns).tolist() == list(odd)
+
+
+def test_missing_numbers_are_drawn_from_their_gaussian_conditional():
+    z = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 900)
+    drawn = Cloud.of(z, z[:, 1] - 0.8 * z[:, 0]).draws(np.array([[1.5, np.nan]]))[:, 0]
+    assert (drawn[:, 0] == 1.5).all()
+    assert (drawn[:, 1].mean(), drawn[:, 1].std(ddof=1)) == pytest.approx((0.8 * 1.5, 0.6), abs=0.08)
+
+
+def test_the_weights_are_the_density_ratio_and_restore_coverage():
+    random = np.random.default_rng(0)
+    x = np.r_[random.normal(0, 1, (1500, 2)), random.normal([0.8, 0], 1, (1500, 2))]
+    _, known, blanks = placed(pd.DataFrame(x), 1500)
+    ratio = shift.density_ratio(known, blanks)
+    exact = stats.norm.logpdf(x[:1500, 0], 0.8) - stats.norm.logpdf(x[:1500, 0])
+    assert np.polyfit(exact, np.log(ratio), 1)[0] == pytest.approx(1, abs=0.12)
+    assert (shift.density_ratio(known.take(slice(700)), known.take(slice(700, None))) == 1).all()
+
+    errors, rows = (np.exp(x[:, :1]) * random.normal(size=(3000, 1))), np.arange(1500)
+    plain, weighted = (
+        np.mean(
+            np.abs(errors[1500:])
+            < Residuals(
+                rows, rows, rows % 5, errors[:1500], *np.ones((2, 1500, 1)) * [[[0]], [[1]]], weight=weight
+            ).multiplier(0.9)
+        )
+        for weight in (None, ratio)
+    )
+    assert plain < 0.8
+    assert weighted == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("case", "count"), [("distinct", 60), ("copies", 30), ("near copies", 30), ("replicates", 30), ("design", 60)]
+)
+def test_a_row_is_held_out_with_its_twins_unless_the_blanks_have_twins_too(case, count):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(160, 4)), random.normal(size=(60, 1))
+    if case != "distinct":
+        X[30:60] = X[:30] + (case == "near copies") * random.normal(0, 0.02, (30, 4))
+    if "copies" in case:
+        y[30:] = y[:30]
+    if case == "design":
+        X[60:] = X[random.integers(30, size=100)]
+    _, known, blanks = placed(pd.DataFrame(X), 60)
+    groups = with_copies_joined(np.arange(60), known, y, blanks)
+    assert len(set(groups)) == count
+    assert (groups[:30] == groups[30:]).all() == (count == 30)
+
+
+def test_a_later_date_goes_back_to_the_last_labelled_week_and_keeps_its_weekday():
+    table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=200, tz="Europe/Rome"), "count": np.arange(200)})
+    coordinates, known, _ = placed(table, 60)
+    rewound = Rewind.of(coordinates, known, np.arange(2))(table)
+    days = rewound["day"].dt.tz_convert("Europe/Rome")
+    assert (days[:60] == table["day"][:60]).all()
+    assert days[60:].between(*table["day"][[52, 59]]).all()
+    assert (days.dt.day_of_week == table["day"].dt.day_of_week).all()
+    np.testing.assert_allclose(rewound["count"], np.minimum(np.arange(200), 59), atol=1e-9)
