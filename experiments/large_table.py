@@ -4,6 +4,7 @@ Writes a table of full-precision numbers with one column of dates and one of cat
 on it, report included, in a process of its own. Needs Linux or macOS.
 
 With --wide, it only times the reading of tables of numbers, from the file to the parsed inputs, beside pandas.read_csv.
+With --fill as well, it runs the whole command on those.
 """
 
 import os
@@ -49,10 +50,18 @@ def measure(*arguments: object) -> dict[str, float]:
     return {"wall_s": time.perf_counter() - start, "cpu_s": usage.ru_utime + usage.ru_stime, "peak_gb": peak / 1e9}
 
 
+def write_wide(path: Path, columns: int, seed: int) -> pd.DataFrame:
+    """1,000 rows with four decimals each. Gives the inputs."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(random.normal(size=(1000, columns)).round(4)).add_prefix("x")
+    truth = table["x0"] + table.iloc[:, -1].abs() + random.normal(0, 0.2, len(table))
+    table.assign(y=truth[:LABELS]).to_csv(path, index=False)
+    return table
+
+
 def time_reading(path: Path, columns: int, seed: int) -> dict[str, float]:
-    """Of 1,000 rows with four decimals each, in CPU seconds."""
-    table = pd.DataFrame(np.random.default_rng(seed).normal(size=(1000, columns)).round(4)).add_prefix("x")
-    table.assign(y=table["x0"][:LABELS]).to_csv(path, index=False)
+    """In CPU seconds."""
+    table = write_wide(path, columns, seed)
     start = time.process_time()
     expected = pd.read_csv(path)
     middle = time.process_time()
@@ -66,20 +75,27 @@ def main() -> None:
     parser = study.argument_parser(__doc__, seeds=[0], out="results/large_table")
     parser.add_argument("--rows", type=study.at_least(LABELS), default=1_000_000, help="default: 1000000")
     parser.add_argument("--wide", type=study.at_least(1), nargs="+", metavar="COLUMNS", help="such as 1000 10000")
+    parser.add_argument("--fill", action="store_true", help="with --wide: time the whole command")
     arguments = parser.parse_args()
-    study.record(arguments, {"rows": arguments.rows, "wide": arguments.wide})
+    study.record(arguments, {"rows": arguments.rows, "wide": arguments.wide, "fill": arguments.fill})
 
     results = []
     for seed in arguments.seeds:
         with TemporaryDirectory(dir=arguments.out) as folder:
             table = Path(folder, "table.csv")
-            if arguments.wide:
-                results += [{"seed": seed} | time_reading(table, columns, seed) for columns in arguments.wide]
-                continue
-            write_table(table, arguments.rows, seed)
             options = ["--out", table.with_stem("filled"), "--report", arguments.out / f"report_{seed}.html"]
-            usage = measure("fill", table, "--target", "y", "--seed", seed, "--device", arguments.device, *options)
-            results.append({"seed": seed, "rows": arguments.rows, "file_gb": table.stat().st_size / 1e9} | usage)
+            fill = ["fill", table, "--target", "y", "--seed", seed, "--device", arguments.device, *options]
+            if not arguments.wide:
+                write_table(table, arguments.rows, seed)
+                size = {"rows": arguments.rows, "file_gb": table.stat().st_size / 1e9}
+                results.append({"seed": seed} | size | measure(*fill))
+            for columns in arguments.wide or ():
+                if arguments.fill:
+                    write_wide(table, columns, seed)
+                    results.append({"seed": seed, "columns": columns} | measure(*fill))
+                    table.with_stem("filled").unlink()
+                else:
+                    results.append({"seed": seed} | time_reading(table, columns, seed))
     print(pd.DataFrame(results).round(2).to_string(index=False))
     study.write(arguments.out, results=pd.DataFrame(results))
 

@@ -12,25 +12,29 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.datasets import make_friedman1
 from studies import study
-from studies.scoring import fit_and_score
+from studies.rivals.timing import timed_fit
+from studies.scoring import LEVEL, scores
 from tqdm.auto import tqdm
 
-from probdicom import DiCoMRegressor
-from probdicom.datasets import Split
-
-SIZES = ["300+50000", "300+500000", "10+50000", "20000+50000"]
+SIZES = ["300+50000", "300+500000", "10+50000", "2000+50000", "20000+50000"]
 _TEST_ROWS = 2000
 
 
 def measure(labels: int, unlabelled: int, seed: int, device: str, effort: float) -> dict[str, float]:
     X, y = make_friedman1(_TEST_ROWS + labels + unlabelled, 20, noise=1, random_state=seed)
     y[_TEST_ROWS + labels :] = np.nan
-    model = DiCoMRegressor(effort=effort, random_state=seed, device=device, verbose=False)
-    result = fit_and_score(model, Split(X[_TEST_ROWS:], y[_TEST_ROWS:], X[:_TEST_ROWS], y[:_TEST_ROWS]))
+    threads, test = torch.get_num_threads(), X[:_TEST_ROWS]
+    model, times = timed_fit(X[_TEST_ROWS:], y[_TEST_ROWS:], threads, effort=effort, random_state=seed, device=device)
+    result = scores(y[:_TEST_ROWS], *model.predict(test, return_std=True), model.predict_interval(test, LEVEL))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"labels": labels, "unlabelled": unlabelled, "seed": seed, "peak_mb": peak / 1e6} | result
+    return (
+        {"labels": labels, "unlabelled": unlabelled, "seed": seed, "threads": threads, "peak_mb": peak / 1e6}
+        | times
+        | result
+    )
 
 
 def size(text: str) -> tuple[int, int]:

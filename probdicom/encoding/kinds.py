@@ -28,8 +28,11 @@ def kind_of(name: object, cells: pd.Series, attempts: Iterable[tuple[str, np.nda
 
 def kind_of_numbers(name: object, values: np.ndarray) -> str:
     """Whole numbers under a name such as store_id only tell things apart."""
-    says_id = re.search(r"(?i:(?<![a-z])(uu)?id(?![a-z]))|[a-z]I[Dd]$", str(name))
-    return "category" if says_id and are_whole(values) else "number"
+    return "category" if says_id(name) and are_whole(values) else "number"
+
+
+def says_id(name: object) -> bool:
+    return bool(re.search(r"(?i:(?<![a-z])(uu)?id(?![a-z]))|[a-z]I[Dd]$", str(name)))
 
 
 def are_whole(values: np.ndarray) -> bool:

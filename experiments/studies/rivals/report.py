@@ -8,9 +8,12 @@ from matplotlib.figure import Figure
 
 from studies import scoring
 from studies.paired import ratio
+from studies.rivals.earlier import EARLIER
 from studies.rivals.estimator import ESTIMATOR, LABELLED_ONLY, SHIFTED
 from studies.rivals.tools import RIVALS
 from studies.scoring import KEYS
+
+_TIMES = ("seconds", "cpu_seconds")
 
 
 def ablation_rows(cells: list[dict[str, Any]]) -> pd.DataFrame:
@@ -24,8 +27,13 @@ def ablation_rows(cells: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 def report(results: pd.DataFrame, ablations: pd.DataFrame) -> str:
-    summary = scoring.summary(results, width=("width", "mean"), seconds=("seconds", "mean")).reset_index()
-    parts = ["Mean ± deviation over seeds.", summary.round({"width": 3, "seconds": 1}).to_string(index=False)]
+    summary = scoring.summary(
+        results, width=("width", "mean"), **{name: (name, "mean") for name in _TIMES}
+    ).reset_index()
+    parts = [
+        "Mean ± deviation over seeds.",
+        summary.round({"width": 3} | dict.fromkeys(_TIMES, 1)).to_string(index=False),
+    ]
     for labels, runs in results.groupby("labels", sort=False):
         parts += [f"\nWith {labels} labels", *_against_rivals(runs), *_ablations(ablations[ablations.labels == labels])]
     return "\n".join(parts + scoring.notes(results))
@@ -55,6 +63,11 @@ def _against_rivals(runs: pd.DataFrame) -> list[str]:
         return []
     lines = [_ratio("width over that of constant width", own.width, own.constant_width)]
     lines.append(_ratio("held-out RMSE over test RMSE", own.held_out_rmse, own.rmse))
+    lines.append(f"90 % intervals cover {own.coverage.mean():.1%}")
+    for method, other in runs[runs.method.isin([EARLIER, *RIVALS])].set_index(["dataset", "seed"]).groupby("method"):
+        lines += [
+            _ratio(f"{name} of {method} over ours", other[name], own[name]) for name in ("rmse", "width", *_TIMES)
+        ]
     if not rivals.empty:
         best = rivals.groupby(["dataset", "method"]).rmse.mean().groupby("dataset").idxmin()
         rival = rivals.set_index(["dataset", "method"]).loc[list(best)].reset_index().set_index(["dataset", "seed"])

@@ -29,9 +29,9 @@ LINEAR: dict[str, Callable[[], Any]] = {
 }
 SOIL = ("Nt", "Ciso", "CEC")
 TABLES = {
-    "150 lots": Shape((600,), 3, ("one-hot ridge",)),
-    "150 codes": Shape((600,), 3, ("one-hot ridge",)),
-    "2000 codes": Shape((600, 4000), 1, ("one-hot ridge",)),
+    "150 lots": Shape((600,), 1, ("one-hot ridge",)),
+    "150 codes": Shape((600,), 1, ("one-hot ridge",)),
+    "2000 codes": Shape((4000,), 1, ("one-hot ridge",)),
     "diabetes": Shape((100, 300), 20, ("least squares", "ridge")),
     "sparse": Shape((100,), 3, ("ridge", "lasso")),
     "friedman": Shape((300,), 3, ("ridge", "lasso")),

@@ -1,12 +1,9 @@
 """Which inputs the model relies on."""
 
-from itertools import count
 from typing import Any
 
 import numpy as np
 import pandas as pd
-
-from probdicom.cli.tables.source import progress
 
 _BLOCKS, _SURVIVORS = 64, 16
 _CELLS = 5_000_000  # predicted in one round, so that a wide table costs little more than a narrow one
@@ -28,7 +25,7 @@ def importances(model: Any, inputs: pd.DataFrame) -> pd.Series:
         shuffled = model.predict(spliced(inputs, rows, donors, swapped)).reshape(len(blocks), size)
         return np.sqrt(np.mean((shuffled - predicted) ** 2, 1))
 
-    for _ in progress(count(), "Weighing inputs", "round"):
+    while True:
         blocks = np.array_split(columns, min(_BLOCKS, len(columns)))
         found = changes(blocks)
         if len(blocks) == len(columns):

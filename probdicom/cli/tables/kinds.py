@@ -32,7 +32,7 @@ def why_useless(name: str, kind: str, values: Any, labelled: np.ndarray) -> str 
         return "constant"
     if not is_filled[labelled].any():
         return "empty wherever there is a label"
-    if kind == "category" and len(filled.unique()) > max(5, len(values) / 2):
+    if kind == "category" and len(filled.unique()) > max(5, len(values) * (0.5 if kinds.says_id(name) else 0.9)):
         return "identifier"
     if kind == "number" and len(filled) > 5 and ((steps := np.diff(filled)) > 0).all() and kinds.are_whole(filled):
         if re.search(r"(id|no|nr|number|index|key|row|#)\W*$", name, re.I):

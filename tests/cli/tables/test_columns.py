@@ -99,6 +99,7 @@ def test_an_open_order_of_dates_is_asked_for(read_column):
         ("year", range(2000, 2020), "numbers"),
         ("uric acid", np.arange(20) * 7 % 20 + 200, "numbers"),
         ("x", [f"S-{row}" for row in range(20)], "left out, identifier"),
+        ("x", [f"S-{row % 14}" for row in range(20)], "categories"),
         ("PatientID", np.arange(20) * 7 % 20, "left out, identifier"),
         ("gameid", range(50, 110, 3), "left out, identifier"),
         ("x", range(1, 21), "left out, row counter (--time keeps it)"),
