@@ -1,7 +1,9 @@
 import json
+import re
 import sys
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -161,6 +163,15 @@ def test_a_table_and_a_prior_of_ones_own_get_rows_and_an_edited_prior_is_run_aga
     assert equal["auto"] != equal["auto+First"] < frame[2].std()
     assert equal["dicom-n-2"] == pytest.approx(equal["dicom-n-2+First"])
     assert unequal["dicom-n-2"] != pytest.approx(unequal["dicom-n-2+First"])
+
+
+def test_the_manuals_prior_gets_its_row_by_the_manuals_command(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "own-prior.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("drifting.py").write_text(re.search(r"`drifting.py`:\s+```python\n(.*?)```", page, re.DOTALL)[1])
+    assert run("out", *re.search(r"python experiments/uci.py (.*)", page)[1].split()) == 0
+    assert list(pd.read_csv("out/results.csv").method) == ["dicom-n-2", "dicom-n-2+Drifting"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 from pyro import poutine
 
 from probdicom import consensus
@@ -64,3 +65,29 @@ def test_heavy_tailed(run):
     wild_view, wild_labels = run("heavy_tailed")
     assert wild_view["ratio"] < 0.5
     assert wild_labels["ratio"] < 0.5
+
+
+def trial(script, name, monkeypatch, **options):
+    monkeypatch.syspath_prepend(MODELS)
+    return runpy.run_path(str(MODELS / f"{script}.py"))[name](1, Figure(), **options)
+
+
+def test_correlated(monkeypatch):
+    found = trial("correlated", "shared_error", monkeypatch)
+    assert found["90 % interval covers, independent"] < 0.7
+    assert 0.87 < found["90 % interval covers, correlated"] < 0.93
+
+
+def test_biased(monkeypatch):
+    found = trial("biased", "offsets", monkeypatch)
+    assert [found[f"bias, truly {true}"] for true in (0.8, 0.3, -0.2)] == pytest.approx([0.8, 0.3, -0.2], abs=0.08)
+
+
+def test_missing(monkeypatch):
+    found = trial("missing", "failing_sensor", monkeypatch)
+    assert found["log density, marked by the prior"] == pytest.approx(found["log density, marked by NaN"], abs=0.01)
+    assert found["log density, marked by NaN"] > found["log density, zeros believed"] + 0.3
+
+
+def test_in_training_runs(monkeypatch):
+    assert trial("in_training", "noisy_labels", monkeypatch, labels=60, epochs=2)["gain in log density"] != 0
