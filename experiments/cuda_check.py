@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 
 FOLDER = Path(__file__).parent
 SECONDS, SECONDS_PER_RUN = 570, 120
+_LATE = "out of time"
 TOLERANCE = 0.25  # of the mean figure, relative to the CPU's
 
 
@@ -54,7 +55,7 @@ def run(script: str, device: str, seeds: list[int], out: Path, deadline: float) 
         command = [sys.executable, str(FOLDER / f"{script}.py"), *flags]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=max(limit, 0))
     except subprocess.TimeoutExpired:
-        return Run(math.nan, math.nan, "out of time")
+        return Run(math.nan, math.nan, _LATE)
     if done.returncode:
         return Run(math.nan, math.nan, (done.stderr.strip().splitlines() or [f"status {done.returncode}"])[-1])
     # Each script writes its configuration once its imports are done, and its results last.
@@ -65,7 +66,7 @@ def run(script: str, device: str, seeds: list[int], out: Path, deadline: float) 
 def check(script: str, device: str, seeds: list[int], out: Path, deadline: float) -> dict[str, Any]:
     brief = BRIEFS[script]
     cpu = run(script, "cpu", seeds, out / "on-cpu", deadline)
-    if cpu.error and brief.needs_data:
+    if cpu.error not in ("", _LATE) and brief.needs_data:
         return {"script": script, "verdict": f"skipped: {cpu.error}"}
     runs = [run(script, device, seeds, out / f"on-device-{count}", deadline) for count in range(1 + brief.repeated)]
     verdict = "ok"
