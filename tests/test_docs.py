@@ -9,6 +9,10 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
+from pyro import poutine
+
+from probdicom import consensus
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted((ROOT / "docs").rglob("*.md"))
@@ -92,3 +96,12 @@ def test_the_api_page_lists_the_public_names_and_no_others():
         listed[module] |= set(re.findall(r"`(\w+)`", names))
         listed["probdicom"] |= set(module.split(".")[1:])
     assert listed == {module: set(import_module(module).__all__) for module in listed}
+
+
+def test_the_readmes_model_is_the_projects():
+    names, views, y = {}, torch.randn(5, 3), torch.randn(5)
+    exec(examples(ROOT / "README.md").split("from sklearn")[0], names)
+    values = {"scales": torch.tensor([0.2, 0.5, 1.0]), "y_scale": torch.tensor(0.3), "f_c": torch.randn(5)}
+    shown = poutine.trace(poutine.condition(names["model"], values)).get_trace(views, y)
+    ours = poutine.trace(poutine.condition(consensus.model, values)).get_trace(views, values["scales"], y, 0.3)
+    torch.testing.assert_close(shown.log_prob_sum(lambda name, _: name in ("f_c", "views", "y")), ours.log_prob_sum())

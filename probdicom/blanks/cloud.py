@@ -58,5 +58,5 @@ class Cloud:
             rows, seen = np.flatnonzero(which == index), self.axes[:, ~missing]
             gain = np.linalg.solve(seen @ seen.T + np.diag(self.ridge / self.variances), self.axes[:, missing])
             steps = tamed(z[rows][:, ~missing]) - self.donors[:, None, ~missing]
-            drawn[np.ix_(range(DRAWS), rows, missing)] = self.donors[:, None, missing] + steps @ (seen.T @ gain)
+            drawn[np.ix_(np.arange(DRAWS), rows, missing)] = self.donors[:, None, missing] + steps @ (seen.T @ gain)
         return drawn

@@ -45,8 +45,8 @@ def validated_forward(model: Model, familiar: Familiar, job: Job, times: np.ndar
     rows, fold = np.concatenate(ahead), np.repeat(np.arange(len(ahead)), list(map(len, ahead)))
     group = stretches(times[rows]) if np.ptp(times[rows]) else np.arange(len(rows))
     trended, flat = (
-        Residuals(rows, group, fold, job.targets[rows], *own, model.residuals.leans)
-        for own in np.concatenate(predictions, 2)
+        Residuals(rows, group, fold, job.targets[rows], mean, std, model.residuals.leans)
+        for mean, std in np.concatenate(predictions, 2)
     )
     units = model.views.units[1]
     gains = pd.Series(((flat.errors / units) ** 2 - (trended.errors / units) ** 2).mean(1)).groupby(group).mean()

@@ -61,7 +61,7 @@ def to_arviz(model: Model, several: bool, draws: int, chains: int, seed: int, ve
     joined = sampled[0]
     if several:
         joined = {g: {name: np.stack([own[g][name] for own in sampled], -1) for name in joined[g]} for g in joined}
-        joined["sample_stats"]["diverging"] = joined["sample_stats"]["diverging"].any(-1)
+        joined["sample_stats"]["diverging"] = np.asarray(joined["sample_stats"]["diverging"].any(-1))
     return from_groups(joined, dims={"y": ["row", "target"][: 1 + several]}, coords={"row": model.residuals.rows})
 
 

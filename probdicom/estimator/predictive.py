@@ -63,7 +63,7 @@ class ErrorShape:
 class Predictive(Distribution):
     """In y's units, with the batch shape (rows, [targets]). Arguments may be tensors, arrays or numbers."""
 
-    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     support = constraints.real
 
     def __init__(self, mean: np.ndarray, std: np.ndarray, shapes: Sequence[ErrorShape]) -> None:

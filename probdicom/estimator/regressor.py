@@ -291,7 +291,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
             "held_out_rmse": self._by_target(root_mean_square(errors).T),
         }
         self.held_out_rmse_ = self._by_target(root_mean_square(model.residuals.errors))
-        vars(self).update(trained.attributes)
+        for name, value in trained.attributes.items():
+            setattr(self, name, value)
 
     def _by_view(self, answer: Callable[[Model, Readings], np.ndarray], X: ArrayLike) -> np.ndarray:
         rows = self._rows(X)

@@ -51,7 +51,7 @@ def _default_method(model: Any, changed: list[str]) -> DefaultMethod:
             "With method='auto', views must be a list of scikit-learn regressors. "
             "For M PyTorch modules, name a method: 'dicom-n-M' or 'bayes-n-M'."
         )
-    return DefaultMethod(model.prior or SharedErrors(), views, model.effort, model.verbose)
+    return DefaultMethod(model.prior or SharedErrors(), views, float(model.effort), model.verbose)
 
 
 def _paper_method(model: Any, changed: list[str]) -> PaperMethod:
@@ -73,5 +73,6 @@ def _paper_method(model: Any, changed: list[str]) -> PaperMethod:
     if model.train_with_prior and model.prior is None:
         raise ValueError("train_with_prior needs a prior, such as prior=Heteroscedastic().")
     shared = {field.name: getattr(model, field.name) for field in fields(Search) if hasattr(model, field.name)}
-    search = Search(**shared | {"architecture": architecture, "prior": model.prior or Prior()})
+    shared["prior"] = model.prior or Prior()
+    search = Search(architecture, **shared)
     return PaperMethod(search, model.kappa_div, model.kappa_csc, model.validation_fraction)
