@@ -28,7 +28,8 @@ def measure(labels: int, unlabelled: int, seed: int, device: str, effort: float)
     y[_TEST_ROWS + labels :] = np.nan
     threads, test = torch.get_num_threads(), X[:_TEST_ROWS]
     model, times = timed_fit(X[_TEST_ROWS:], y[_TEST_ROWS:], threads, effort=effort, random_state=seed, device=device)
-    result = scores(y[:_TEST_ROWS], *model.predict(test, return_std=True), model.predict_interval(test, LEVEL))
+    mean, std = model.predict(test, return_std=True)
+    result = scores(y[:_TEST_ROWS], mean, std, model.predict_interval(test, LEVEL))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return (
         {"labels": labels, "unlabelled": unlabelled, "seed": seed, "threads": threads, "peak_mb": peak / 1e6}

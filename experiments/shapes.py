@@ -27,7 +27,8 @@ def run(dataset: str, labels: int, seed: int, nirsoil: Path, device: str, effort
     model = DiCoMRegressor(effort=effort, random_state=seed, device=device, verbose=False)
     model.fit(X, np.where(np.isin(np.arange(len(y)), known), y, np.nan))
     new = X.iloc[test]
-    result = scores(y[test], *model.predict(new, return_std=True), model.predict_interval(new, LEVEL))
+    mean, std = model.predict(new, return_std=True)
+    result = scores(y[test], mean, std, model.predict_interval(new, LEVEL))
     numbers = pd.get_dummies(X, dtype=float).to_numpy()
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for name in TABLES[dataset].rivals:

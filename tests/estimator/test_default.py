@@ -10,9 +10,11 @@ from sklearn.linear_model import PoissonRegressor
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_info
 from torch import nn
 
-from probdicom import DiCoMRegressor
+from probdicom import DiCoMRegressor, load
+from probdicom.encoding.encoder import Encoder
 
 
 def quick(**settings):
@@ -58,6 +60,38 @@ def test_unlabelled_text_teaches_words_that_no_labelled_row_has():
     model = quick().fit(text, np.where(np.arange(1500) < 40, topic, np.nan))
     assert model.unlabelled_gain_ > 0.3
     assert model.score(text, topic) > 0.7
+
+
+def test_many_levels_are_learned_however_spelt_and_a_new_one_gets_the_mean_and_doubt(tmp_path):
+    random = np.random.default_rng(0)
+    level, x = random.integers(60, size=400), random.normal(size=400)
+    truth = random.normal(0, 2, 60)[level] + x
+    y = np.where(np.arange(400) < 150, truth + random.normal(0, 0.1, 400), np.nan)
+    lots, codes = (pd.DataFrame({"batch": map(name.format, level), "x": x}) for name in ("lot {}", "B{:04}"))
+    np.testing.assert_allclose(*(Encoder.of(X, 150)(X).sum(1) for X in (lots, codes)))
+    quick(effort=0.4).fit(codes, y).save(tmp_path / "model")
+    mean, std = load(tmp_path / "model").predict(codes, return_std=True)
+    seen = np.isin(level, level[:150])
+    assert rmse(mean[seen], truth[seen]) < 0.3
+    assert rmse(mean[~seen], x[~seen] + (truth - x)[:150].mean()) < 0.6
+    assert std[~seen].min() > 3 * np.median(std[seen])
+
+
+def test_choosing_among_many_inputs_does_not_flatter_the_held_out_error():
+    noise = np.random.default_rng(0).normal(size=(40, 301))
+    model = quick(effort=0.3).fit(noise[:, 1:], noise[:, 0])
+    assert model.views_["held_out_rmse"].min() > 0.9 * noise[:, 0].std()
+
+
+def test_threads_change_nothing_and_are_given_back(table):
+    X, y, _ = table
+    expected = quick().fit(X, y).predict_views(X)
+    torch.set_num_threads(3)
+    pools, settings = threadpool_info(), pyro.settings.get()
+    model = quick().fit(X, y)
+    assert (torch.get_num_threads(), threadpool_info(), pyro.settings.get()) == (3, pools, settings)
+    torch.set_num_threads(1)
+    np.testing.assert_array_equal(model.predict_views(X), expected)
 
 
 def test_groups_keep_the_held_out_error_honest():

@@ -1,13 +1,19 @@
+from io import BytesIO
+from zipfile import ZipFile
+
 import numpy as np
 import pandas as pd
 import pytest
 import rivals
+import shapes
 from studies.rivals import data as rivals_data
+from studies.rivals import earlier
 from studies.rivals import estimator as rivals_estimator
 from studies.rivals import report as rivals_report
 from studies.rivals import tools as rivals_methods
 
 from probdicom import DiCoMRegressor
+from probdicom.datasets import Split
 
 
 def test_the_script_compares_on_one_split_and_ablates(tmp_path, capsys, monkeypatch):
@@ -27,6 +33,38 @@ def test_the_script_compares_on_one_split_and_ablates(tmp_path, capsys, monkeypa
     ablations = pd.read_csv(tmp_path / "ablations.csv", index_col="ablation")
     expected = np.sqrt(np.mean((alone.predict(data.X_test) - data.y_test) ** 2))
     np.testing.assert_allclose(ablations.rmse[rivals_estimator.LABELLED_ONLY], [expected] * 2)
+
+
+def test_an_earlier_revision_is_the_one_that_runs(monkeypatch):
+    files = ZipFile(BytesIO(), "w")
+    files.writestr(
+        "probdicom.py",
+        """
+class DiCoMRegressor:
+    def __init__(self, **settings): pass
+    def fit(self, X, y): return self
+    def predict(self, X, return_std): return X[:, 0], 1.0
+    def predict_interval(self, X, level): return X
+""",
+    )
+    files.writestr("torch.py", "get_num_threads, set_num_threads = int, int")
+    monkeypatch.setattr(earlier, "archive", lambda _: files)
+    data = Split(np.zeros((1, 2)), np.zeros(1), np.array([[1.0, 9], [7, 8]]), np.array([4.0, 4]))
+    result = earlier.run_earlier("any", data, threads=1)
+    assert (result["rmse"], result["coverage"]) == (3, 0.5)
+
+
+def test_a_revision_that_is_not_there_is_named(tmp_path):
+    with pytest.raises(SystemExit, match="Cannot read the revision 'nowhere'"):
+        rivals.main(["--datasets", "diabetes", "--methods", "earlier", "--revision", "nowhere", "--out", str(tmp_path)])
+
+
+def test_shapes_are_compared_with_their_best_linear_model(tmp_path, capsys):
+    flags = "--datasets diabetes --seeds 1 --effort 0.02 --jobs 1 --device cpu --out"
+    assert shapes.main([*flags.split(), str(tmp_path)]) == 0
+    first = pd.read_csv(tmp_path / "results.csv").iloc[0]
+    assert f"{first.rmse / min(first.ridge, first['least squares']):.3f}" in capsys.readouterr().out
+    assert first.rmse < 1.1 * first.ridge
 
 
 def test_a_ratio_is_paired_by_split():

@@ -18,7 +18,7 @@ from probdicom import DiCoMRegressor
 @contextmanager
 def timed(threads: int) -> Iterator[dict[str, float]]:
     """Run the block on `threads`, and fill in its seconds by the clock and on the processor."""
-    before, times = torch.get_num_threads(), {}
+    before, times = torch.get_num_threads(), dict[str, float]()
     with threadpool_limits(threads):
         torch.set_num_threads(threads)
         start, used = time.perf_counter(), time.process_time()

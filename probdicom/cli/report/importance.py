@@ -22,7 +22,7 @@ def importances(model: Any, inputs: pd.DataFrame) -> pd.Series:
 
     def changes(blocks: list[np.ndarray]) -> np.ndarray:
         swapped = np.array([np.isin(np.arange(inputs.shape[1]), block) for block in blocks])
-        shuffled = model.predict(spliced(inputs, rows, donors, swapped)).reshape(len(blocks), size)
+        shuffled = model.predict(_spliced(inputs, rows, donors, swapped)).reshape(len(blocks), size)
         return np.sqrt(np.mean((shuffled - predicted) ** 2, 1))
 
     while True:
@@ -34,7 +34,7 @@ def importances(model: Any, inputs: pd.DataFrame) -> pd.Series:
     return pd.Series(found, inputs.columns[columns]).sort_values(ascending=False)
 
 
-def spliced(inputs: pd.DataFrame, rows: np.ndarray, donors: np.ndarray, swapped: np.ndarray) -> pd.DataFrame:
+def _spliced(inputs: pd.DataFrame, rows: np.ndarray, donors: np.ndarray, swapped: np.ndarray) -> pd.DataFrame:
     """A copy of `rows` for each line of `swapped` (copies, columns), with the donors' cells where that is true."""
     return pd.DataFrame(
         {

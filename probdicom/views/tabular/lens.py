@@ -50,7 +50,7 @@ def plan_runs(rows: Features, y: np.ndarray, fold: np.ndarray, trees: int, seed:
     spread = rows.principal[:, : _COMPONENTS if inputs > WIDE else 0].std(0)
     gains = 1 / (spread + 1e-5 * spread.max(initial=1))
     whole = Lens(np.arange(inputs), gains)(rows).ranked
-    runs, found = [], []
+    runs, found = [], list[np.ndarray]()
     for index in range(folds + 1):
         kept, held = np.flatnonzero(fold != index), np.flatnonzero(fold == index)
         loc, scale = map(float, loc_and_scale(y[kept]))

@@ -10,7 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.linear_model import Ridge
 
-from probdicom.encoding.features import FeatureMap
+from probdicom.encoding.features import FeatureMap, brought_near
 from probdicom.views.tabular import kernel, lens, linear, threads
 from probdicom.views.tabular.adam import Adam
 from probdicom.views.tabular.boosting import fit_boosting
@@ -200,6 +200,14 @@ def test_ranks_are_normal_scores_and_whitening_decorrelates():
     z = np.random.default_rng(0).normal(size=(5000, 2)) @ [[1, 0.8], [0, 0.6]]
     assert np.abs(FeatureMap.of(np.exp(z))(np.exp(z)).ranked - z).mean() < 0.03
     np.testing.assert_allclose(np.cov(FeatureMap.of(z)(z).whitened.T), np.eye(2), atol=0.06)
+
+
+def test_only_cells_that_would_swamp_the_labelled_rows_are_replaced(table):
+    X = table[0] + (np.arange(300) >= 80)[:, None] * [0, 8, 1e12]
+    near = brought_near(X, 80)
+    np.testing.assert_array_equal(near[:, :2], X[:, :2])
+    np.testing.assert_array_equal(near[:80], X[:80])
+    assert FeatureMap.of(near)(X[:80]).standard[:, 2].std() == pytest.approx(1, abs=0.1)
 
 
 def test_folds_are_even_and_split_no_group():
