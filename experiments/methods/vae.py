@@ -37,7 +37,7 @@ class Autoencoder(Objective):
         return run_losses(self.model, self.guide, x) / len(x)
 
     def model(self, x: Tensor) -> None:
-        z = pyro.sample("z", Normal(x.new_zeros(()), 1.0).expand((len(self.noise), len(x), self.width)))
+        z = pyro.sample("z", Normal(x.new_zeros(()), x.new_ones(())).expand((len(self.noise), len(x), self.width)))
         pyro.sample("x", Normal(self.decoder(z), self.noise[:, None, None]), obs=x)
 
     def guide(self, x: Tensor) -> None:

@@ -15,7 +15,7 @@ from probdicom.mutual import Peers
 from probdicom.mutual.objective import MutualObjective, Terms
 from probdicom.mutual.validation import CheckedBatches
 from probdicom.training.batches import Batch
-from probdicom.training.dicom import DiCoMObjective
+from probdicom.training.dicom import DiCoMObjective, RowScales, ScaledDiCoMObjective
 from probdicom.training.scope import isolated_pyro, resolve_device, seeded
 from probdicom.training.trainer import backpropagate
 from probdicom.views.neural.bayesian import BayesianNetwork
@@ -71,6 +71,12 @@ def test_a_step_of_dicom_neither_copies_nor_waits(architecture, bayesian, consen
     objective = DiCoMObjective(BayesianNetwork(views) if bayesian else views, *torch.rand(2, 2), consensus)
     objective = BayesianDiCoMObjective(objective, 20, 0.01, 1.0, 2.0) if bayesian else objective
     assert not transfers_in_a_step(objective, Batch(*(torch.randn(5, columns) for columns in (3, 1, 3))))
+
+
+def test_a_step_under_a_fitted_prior_neither_copies_nor_waits():
+    rows = RowScales(torch.randn(9, 3), 0.1 + torch.rand(9, 1, 2), torch.rand(9, 1))
+    objective = ScaledDiCoMObjective(MultiNetwork(3, 1, 2), *torch.rand(2, 1), TemperedConsensus(), rows)
+    assert not transfers_in_a_step(objective, Batch(torch.arange(4), torch.randn(4, 1), torch.arange(4, 9)))
 
 
 @pytest.mark.parametrize("noise_scale", [None, 0.5])
