@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from probdicom.encoding.columns import Column, Date, Duration, Number, cell_names, level_codes, merged_names
+from probdicom.encoding.columns import Column, Date, Duration, Number, cell_names, level_codes
 from probdicom.encoding.encoder import kind_of_column, plain
 from probdicom.encoding.features import loc_and_scale
 
 
 class Points(NamedTuple):
     z: np.ndarray  # (rows, numeric columns), in deviations of the labelled rows; NaN where missing
-    codes: np.ndarray  # (rows, categorical columns); −1 is a level that no labelled row has
+    codes: np.ndarray  # (rows, categorical columns); 0 is missing, and −1 a level that no labelled row has
 
     def take(self, rows: np.ndarray | slice) -> "Points":
         return Points(self.z[rows], self.codes[rows])
@@ -44,8 +44,8 @@ class Coordinates:
                     readers[index] = Date((), Date.of(values).zone)
                 elif kind in ("number", "time"):
                     readers[index] = Number(text_is_missing=True) if kind == "number" else Duration()
-                elif kind == "category" and (names := merged_names(values)[:labelled]).duplicated().mean() > 0.2:
-                    levels[index] = tuple(sorted(names.unique()))
+                elif kind == "category" and (names := cell_names(values)[:labelled]).duplicated().mean() > 0.2:
+                    levels[index] = tuple(sorted({"", *names}))
         numeric, none = np.array(list(readers), np.int64), np.zeros(len(readers))
         raw = cls(numeric, tuple(readers.values()), none, none + 1, numeric[:0], ())._numbers(table.iloc[:labelled])
         with warnings.catch_warnings(action="ignore"):  # of a column whose labelled cells are all codes
@@ -61,10 +61,9 @@ class Coordinates:
         codes = [level_codes(levels, plain(table.iloc[:, index])) for index, levels in pairs]
         return Points(z, np.array(codes, np.int64).reshape(-1, len(table)).T)
 
-    def blank_categories(self, table: pd.DataFrame) -> np.ndarray:
-        """Shape: (rows, categorical columns)."""
-        blank = [cell_names(plain(table.iloc[:, index])) == "" for index in self.categorical]
-        return np.array(blank, bool).reshape(-1, len(table)).T
+    def missing(self, points: Points) -> np.ndarray:
+        """Shape: (rows, numeric and then categorical columns)."""
+        return np.c_[np.isnan(points.z), points.codes == 0]
 
     def _numbers(self, table: pd.DataFrame) -> np.ndarray:
         columns = table.iloc[:, self.numeric]

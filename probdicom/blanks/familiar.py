@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import betabinom
 
-from probdicom.blanks.cloud import DRAWS, Cloud
+from probdicom.blanks.cloud import Cloud
 from probdicom.blanks.coordinates import Coordinates, Points
 from probdicom.encoding.columns import Number
 from probdicom.encoding.features import loc_and_scale, tamed
@@ -37,7 +37,7 @@ class Familiar:
     cloud: Cloud
     limits: np.ndarray  # (2, numeric columns): the labelled range
     margins: np.ndarray  # (2, numeric columns): how far beyond each limit a row may lie by chance
-    always_there: np.ndarray  # (numeric columns,)
+    expected: np.ndarray  # (numeric, then categorical columns): whether it is unlike the labelled rows to lack it
     most_missing: int  # of a labelled row's numbers, the rarest rows apart
     trends: np.ndarray  # (numeric columns, targets): the label's change for a deviation of each, in its own
     effects: np.ndarray  # (categorical columns, targets): the deviation of the levels' means, likewise
@@ -52,7 +52,7 @@ class Familiar:
             Cloud.of(labelled.z, y[:, 0]),
             limits,
             _margins(z, blanks.z),
-            missing.sum(0) < _LEAST_MISSING,
+            _expected(coordinates.missing(labelled), coordinates.missing(blanks)),
             int(np.quantile(missing.sum(1), 0.99, method="higher")),
             np.maximum(_correlations(tamed(z), y), _correlations(tamed(z) ** 2, y)),
             np.array([_effect(codes, y) for codes in labelled.codes.T]).reshape(-1, y.shape[1]),
@@ -60,11 +60,11 @@ class Familiar:
 
     def __call__(self, table: pd.DataFrame) -> Departures:
         numeric, categorical = self.coordinates.numeric, self.coordinates.categorical
-        z, codes = self.coordinates(table)
-        lacking = np.zeros(table.shape, bool)
-        lacking[:, numeric] = self._lacking(z)
-        lacking[:, categorical] = (codes < 0) & self.coordinates.blank_categories(table)
-        unseen = (codes < 0) & ~lacking[:, categorical]
+        z, codes = points = self.coordinates(table)
+        lacking, missing = np.zeros(table.shape, bool), self.coordinates.missing(points)
+        unusual = (missing & self.expected).any(1) | (np.isnan(z).sum(1) > self.most_missing)
+        lacking[:, np.r_[numeric, categorical]] = missing & unusual[:, None]
+        unseen = codes < 0
 
         beyond = np.nan_to_num(np.stack([self.limits[0] - z, z - self.limits[1]])).clip(0)  # (2, rows, columns)
         outside = (beyond - self.margins[:, None]).max(0).clip(0)
@@ -73,7 +73,7 @@ class Familiar:
 
         undrawn = lacking[:, numeric] & np.array([not isinstance(r, Number) for r in self.coordinates.readers], bool)
         carried = (tamed(beyond.max(0)) + 2 * undrawn)[..., None] * self.trends  # as a trend would carry the label
-        unknown = 2 * (codes < 0)[..., None] * self.effects
+        unknown = 2 * (unseen | lacking[:, categorical])[..., None] * self.effects
         odd = 0.5 * np.log(distance.clip(1))[:, None]
         return Departures(
             lacking,
@@ -83,17 +83,15 @@ class Familiar:
             np.maximum(np.concatenate([carried, unknown], 1).max(1, initial=0), odd),
         )
 
-    def completed(self, table: pd.DataFrame) -> pd.DataFrame:
-        """`DRAWS` copies of `table`, one below the other, in which the missing numbers are drawn."""
+    def completed(self, table: pd.DataFrame, draws: slice) -> pd.DataFrame:
+        """A copy of `table` for each of the `draws`, one below the other, in which the missing numbers are drawn."""
         coordinates, z = self.coordinates, self.coordinates(table).z
-        drawn = coordinates.loc + coordinates.scale * self.cloud.draws(z).clip(*self.limits).reshape(-1, z.shape[1])
-        copies = pd.concat([table] * DRAWS)
+        drawn = coordinates.loc + coordinates.scale * self.cloud.draws(z)[draws].clip(*self.limits)
+        copies = pd.concat([table] * len(drawn))
         columns = [j for j in np.flatnonzero(np.isnan(z).any(0)) if isinstance(coordinates.readers[j], Number)]
         for j in columns:
             known = coordinates.readers[j](table.iloc[:, coordinates.numeric[j]])[:, 0]
-            copies.isetitem(
-                coordinates.numeric[j], np.where(np.isnan(known), drawn[:, j].reshape(DRAWS, -1), known).ravel()
-            )
+            copies.isetitem(coordinates.numeric[j], np.where(np.isnan(known), drawn[..., j], known).ravel())
         return copies
 
     def reaching(self, columns: np.ndarray, highest: np.ndarray) -> "Familiar":
@@ -102,10 +100,12 @@ class Familiar:
         limits[1, columns] = highest
         return replace(self, limits=limits)
 
-    def _lacking(self, z: np.ndarray) -> np.ndarray:
-        missing = np.isnan(z)
-        unusual = (missing & self.always_there).any(1) | (missing.sum(1) > self.most_missing)
-        return missing & unusual[:, None]
+
+def _expected(labelled: np.ndarray, blanks: np.ndarray) -> np.ndarray:
+    """The columns that hardly a labelled row lacks, or that the blanks lack far more often than chance explains."""
+    counts, rate = labelled.sum(0), (labelled.sum(0) + 1) / (len(labelled) + 1)
+    chance = betabinom.sf(blanks.sum(0) - 1, len(blanks), counts + 1, len(labelled) - counts + 1)
+    return (counts < _LEAST_MISSING) | ((chance < 0.001) & (blanks.sum(0) > 2 * rate * len(blanks)))
 
 
 def _margins(z: np.ndarray, blanks: np.ndarray) -> np.ndarray:
@@ -118,16 +118,18 @@ def _margins(z: np.ndarray, blanks: np.ndarray) -> np.ndarray:
         return np.zeros((2, z.shape[1]))
     ordered, count = np.sort(z, axis=0), len(z)
     ranges, excess = np.where(np.ptp(z, axis=0) > 0, np.ptp(z, axis=0), 1), np.zeros(count)
+    alone = np.zeros(count, bool)  # rows without which some column would not vary
     for rows, gap, rest in (
         (z.argmin(0), ordered[1] - ordered[0], ordered[-1] - ordered[1]),
         (z.argmax(0), ordered[-1] - ordered[-2], ordered[-2] - ordered[0]),
     ):
         np.maximum.at(excess, rows, np.where(rest > 0, gap / np.where(rest > 0, rest, 1), 0))
+        alone[rows[(rest == 0) & (gap > 0)]] = True
     margin = max(np.quantile(excess, 1 - _FALSE_ALARMS, method="higher"), np.clip(15 / count, *_LEAST_MARGINS))
     passing = np.stack([(blanks < ordered[0]).sum(0), (blanks > ordered[-1]).sum(0)])
     chance = betabinom.isf(0.001 / max(passing.size, 1), len(blanks), 1, count) if len(blanks) else np.inf
-    # A column that never varied among the labelled rows is not read, so only a shift in it is worth a word.
-    return np.where(passing > chance, 0, np.where(np.ptp(z, axis=0) > 0, margin * ranges, np.inf))
+    new_value = 0 if alone.mean() <= _FALSE_ALARMS else np.inf  # in a constant column; sparse tables are full of them
+    return np.where(passing > chance, 0, np.where(np.ptp(z, axis=0) > 0, margin * ranges, new_value))
 
 
 def _correlations(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -138,7 +140,7 @@ def _correlations(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _effect(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
     within = y - pd.DataFrame(y).groupby(codes).transform("mean").to_numpy()
-    return np.sqrt((y.var(0) - np.square(within).sum(0) / (len(y) - len(np.unique(codes)))).clip(0))
+    return np.sqrt((y.var(0) - np.square(within).sum(0) / max(len(y) - len(np.unique(codes)), 1)).clip(0))
 
 
 def _foremost(scores: np.ndarray, columns: np.ndarray) -> np.ndarray:

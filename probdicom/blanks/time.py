@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probdicom.blanks.coordinates import Coordinates, Points
-from probdicom.encoding.columns import Date, Number
+from probdicom.encoding.columns import Column, Date, Duration
 from probdicom.encoding.encoder import plain
 
 BLOCKS = 10
@@ -35,24 +35,28 @@ class Rewind:
     """Reads a time after the labels as their last, so that no trend goes on. A date keeps its place in its cycles."""
 
     columns: np.ndarray  # positions in the table
-    readers: tuple[Date | Number, ...]
+    readers: tuple[Column, ...]
     last: np.ndarray
     spans: np.ndarray
 
     @classmethod
     def of(cls, coordinates: Coordinates, labelled: Points, chosen: np.ndarray) -> "Rewind":
-        pairs = [(j, reader) for j in chosen if isinstance(reader := coordinates.readers[j], Date | Number)]
-        chosen = np.array([j for j, _ in pairs], np.int64)
         values = coordinates.loc[chosen] + coordinates.scale[chosen] * np.nan_to_num(labelled.z[:, chosen])
-        return cls(coordinates.numeric[chosen], tuple(read for _, read in pairs), values.max(0), np.ptp(values, axis=0))
+        return cls(
+            coordinates.numeric[chosen],
+            tuple(coordinates.readers[j] for j in chosen),
+            values.max(0),
+            np.ptp(values, axis=0),
+        )
 
     def __call__(self, table: pd.DataFrame) -> pd.DataFrame:
         table = table.copy(deep=False)
         for index, reader, last, span in zip(self.columns, self.readers, self.last, self.spans, strict=True):
             values = plain(table.iloc[:, index])
             numbers = reader(values)[:, 0]
-            if isinstance(reader, Number):
-                table.isetitem(index, np.minimum(numbers, last))
+            if not isinstance(reader, Date):
+                numbers = np.minimum(numbers, last)
+                table.isetitem(index, pd.to_timedelta(numbers, "s") if isinstance(reader, Duration) else numbers)
                 continue
             ahead = np.nan_to_num(numbers - last - 1e-6).clip(0)
             cycle = next((cycle for cycle in _CYCLES if cycle < span), None)

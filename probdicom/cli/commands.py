@@ -54,6 +54,8 @@ def fit(arguments: Namespace) -> list[str]:
     model, assessment = _fit(arguments, table, parsed)
     from probdicom.cli.report.verdict import headline
 
+    for name in parsed.inputs.columns[list(model._model.left_out)]:  # a later table need not have it
+        del parsed.recipe.kinds[name]
     notes = Notes(parsed.recipe, arguments.level, headline(assessment))
     with ExitStack() as outputs:
         model.save(outputs.enter_context(atomic(arguments.out)), notes=to_json(notes))

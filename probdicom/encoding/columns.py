@@ -147,14 +147,6 @@ def level_codes(levels: tuple[str, ...], values: pd.Series) -> np.ndarray:
     return np.array(kinds.matched(names, levels), np.int64)[which]
 
 
-def merged_names(values: pd.Series) -> pd.Series:
-    """`cell_names`, with each category in its commonest spelling."""
-    names = cell_names(values)
-    spelt = names.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
-    spellings: dict[str, str] = {}
-    return names.map({name: spellings.setdefault(kinds.category_key(name), name) for name in spelt}).astype(object)
-
-
 def _instants(values: pd.Series) -> pd.Series:
     return pd.to_datetime(values, errors="coerce", format="ISO8601", utc=True)
 

@@ -20,7 +20,6 @@ from probdicom.encoding.columns import (
     Text,
     cell_names,
     commonest,
-    merged_names,
     words_are_shared,
 )
 
@@ -97,7 +96,7 @@ def _choose(values: pd.Series, labelled: int) -> list[Column]:
     if kind == "date":
         return [Date.of(values, labelled)]
 
-    names = merged_names(values)
+    names = cell_names(values)
     repeated, seen = commonest(names[:labelled]), sorted(names[:labelled].unique())
     many = names.nunique() > kinds.MAX_CATEGORIES
     columns: list[Column] = [Category(tuple(repeated.index[repeated >= many * labelled / kinds.MAX_CATEGORIES]))]

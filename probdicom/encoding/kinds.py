@@ -50,10 +50,10 @@ def category_key(text: str) -> str:
 
 
 def matched(names: Iterable[str], levels: Sequence[str]) -> list[int]:
-    """The position of each name among the `levels`, or −1. Where only one level fits, no letter's case matters."""
+    """The position of each name among the `levels`, or −1. Spelling is overlooked where only one level fits."""
     keys = pd.Series([category_key(level) for level in levels], dtype=object)
     exact = {level: code for code, level in enumerate(levels)}
-    keyed = {key: code for code, key in keys.drop_duplicates().items()}
+    keyed = {key: code for code, key in keys.drop_duplicates(keep=False).items()}
     folded = {key: code for code, key in keys.str.casefold().drop_duplicates(keep=False).items()}
     return [
         exact[name] if name in exact else keyed.get(key := category_key(name), folded.get(key.casefold(), -1))

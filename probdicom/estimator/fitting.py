@@ -18,22 +18,24 @@ from probdicom.minimums import MIN_LABELS, USUAL_LEVEL, needed_for
 from probdicom.views.readings import Trained
 
 _MAX_BLANKS = 1500  # a sample of this size shows how they differ
+_HARDLY = 0.02  # times as often as the labelled rows
 
 
 def fit(job: Job, times: np.ndarray | None) -> tuple[Model, Trained, Job]:
     """Also the job of the labelled rows alone, on the same folds."""
     labelled, blanks = np.flatnonzero(job.labelled), np.flatnonzero(~job.labelled)
     blanks = np.sort(np.random.default_rng(0).permutation(blanks)[:_MAX_BLANKS])
-    job = replace(job, table=_without_inputs_of_labels_alone(job.table, labelled, blanks))
-    coordinates = Coordinates.of(job.table.iloc[np.r_[labelled, blanks]], len(labelled))
-    both = coordinates(job.table.iloc[np.r_[labelled, blanks]])
+    table, left_out = _without_inputs_of_labels_alone(job.table, labelled, blanks)
+    sample = table.iloc[np.r_[labelled, blanks]]
+    coordinates = Coordinates.of(sample, len(labelled))
+    both = coordinates(sample)
     known, others, y = both.take(slice(len(labelled))), both.take(slice(len(labelled), None)), job.targets[labelled]
-    job = replace(job, groups=with_copies_joined(job.groups, known, y, others))
+    job = replace(job, table=table, groups=with_copies_joined(job.groups, sample, both, y))
 
     alone = job.without_blanks()
     model, trained = job.run()
     familiar = Familiar.of(coordinates, known, y, others)
-    model = replace(model, familiar=familiar)
+    model = replace(model, familiar=familiar, left_out=left_out)
     if not len(blanks):
         return model, trained, alone
 
@@ -50,20 +52,22 @@ def fit(job: Job, times: np.ndarray | None) -> tuple[Model, Trained, Job]:
     return replace(model, as_blanks=_as_incomplete(calibration, model, job.table, departures.lacking)), trained, alone
 
 
-def _without_inputs_of_labels_alone(table: pd.DataFrame, labelled: np.ndarray, blanks: np.ndarray) -> pd.DataFrame:
+def _without_inputs_of_labels_alone(
+    table: pd.DataFrame, labelled: np.ndarray, blanks: np.ndarray
+) -> tuple[pd.DataFrame, tuple[int, ...]]:
     """An input that came with the label, and that the blanks lack, would flatter the error and help no prediction."""
     there = table.iloc[blanks].notna().to_numpy()
     there = there[there.any(1)]  # an empty row says nothing of any one column
-    absent = ~there.any(0) & table.iloc[labelled].notna().any().to_numpy()
+    absent = there.sum(0) < _HARDLY * len(there) * table.iloc[labelled].notna().mean().to_numpy()
     if len(there) < MIN_LABELS or not absent.any():
-        return table
+        return table, ()
     table = table.copy(deep=False)
     for index in np.flatnonzero(absent):
         table.isetitem(index, np.full(len(table), np.nan))
     names = list(map(repr, table.columns[absent]))
     listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-    warnings.warn(f"Left out, as only labelled rows have a value there: column {listed}.", stacklevel=4)
-    return table
+    warnings.warn(f"Left out, as the labelled rows have it and the blanks do not: column {listed}.", stacklevel=4)
+    return table, tuple(np.flatnonzero(absent).tolist())
 
 
 def _as_incomplete(residuals: Residuals, model: Model, table: pd.DataFrame, lacking: np.ndarray) -> Residuals:

@@ -1,6 +1,7 @@
 """Checks of what users pass to `fit` and `predict`."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -112,7 +113,7 @@ def check_frame(X: pd.DataFrame) -> pd.DataFrame:
     return X
 
 
-def match_columns(X: Any, names: np.ndarray | None, count: int) -> Any:
+def match_columns(X: Any, names: np.ndarray | None, count: int, optional: Sequence[int]) -> Any:
     """A DataFrame's columns in the fitted order: that of `names` or, with none, of the numbers below `count`."""
     if not isinstance(X, pd.DataFrame):
         return X
@@ -122,6 +123,7 @@ def match_columns(X: Any, names: np.ndarray | None, count: int) -> Any:
         return (
             named[numbers].set_axis(range(count), axis=1) if set(numbers) <= set(named.columns) else with_text_names(X)
         )
+    named = named.assign(**{names[index]: np.nan for index in optional})
     if missing := [name for name in names if name not in named.columns]:
         raise ValueError(f"X lacks columns that the model was fitted on: {', '.join(map(repr, missing))}.")
     return named[list(names)]

@@ -12,11 +12,12 @@ from probdicom.blanks.cloud import DRAWS
 from probdicom.blanks.familiar import Departures, Familiar
 from probdicom.blanks.time import Rewind
 from probdicom.consensus import Prior
-from probdicom.estimator.held_out import Residuals
+from probdicom.estimator.held_out import Residuals, root_mean_square
 from probdicom.estimator.joining import Consensus, Label
 from probdicom.views.readings import FittedViews, Readings, Trained
 
 _CHUNK_ROWS, _CHUNK_CELLS = 4096, 2**21
+_FEW_DRAWS, _NEGLIGIBLE = slice(2, None, 6), 0.1  # enough, where they differ by less than this share of the error
 _TREND_DOUBT = 0.5  # the share of a trend's course, beyond the labels, by which a view that follows it may be wrong
 
 
@@ -30,10 +31,9 @@ class Model:
     held_out: Readings | None  # of the rows of `residuals`; models of format 1 did not keep them
     labelled: np.ndarray | None = None  # the positions of all labelled rows; nor these, or what follows
     familiar: Familiar | None = None
+    left_out: tuple[int, ...] = ()  # the positions of columns that only labelled rows had
     rewind: Rewind | None = None
-    as_blanks: Residuals | None = (
-        None  # held-out errors, weighted and with inputs masked, as the blanks would have them
-    )
+    as_blanks: Residuals | None = None  # held-out errors, weighted and masked as the blanks would have them
     forward: bool = False  # whether those are of later labels, predicted from earlier ones
 
     @classmethod
@@ -117,12 +117,22 @@ class Model:
         incomplete = departures.lacking[:, self.familiar.coordinates.numeric].any(1)
         if len(rows := np.flatnonzero(~incomplete)):
             yield rows, self.views(table.iloc[rows] if incomplete.any() else table)._replace(astray=astray[rows])
-        for rows in filter(
-            len, np.array_split(np.flatnonzero(incomplete), 1 + incomplete.sum() * DRAWS // _CHUNK_ROWS)
-        ):
-            views, doubts, x, _ = self.views(self.familiar.completed(table.iloc[rows]))
-            doubts, x = (part.reshape(DRAWS, len(rows), *part.shape[1:]).mean(0) for part in (doubts, x))
-            yield rows, Readings(views.reshape(-1, len(rows), *views.shape[2:]), doubts, x, astray[rows])
+        parts = np.array_split(np.flatnonzero(incomplete), 1 + incomplete.sum() * DRAWS // _CHUNK_ROWS)
+        for rows in filter(len, parts):
+            self.views.encode(table.iloc[rows])  # views that take no missing numbers refuse them here
+            few = self._drawn(table.iloc[rows], _FEW_DRAWS)._replace(astray=astray[rows])
+            usual = root_mean_square(self.residuals.errors) / self.views.units[1]
+            matters = (np.nanmean(few.views, axis=-1).std(0) > _NEGLIGIBLE * usual).any(1)
+            if not matters.all():
+                yield rows[~matters], few.take(~matters)
+            if len(rows := rows[matters]):
+                yield rows, self._drawn(table.iloc[rows], slice(None))._replace(astray=astray[rows])
+
+    def _drawn(self, table: pd.DataFrame, draws: slice) -> Readings:
+        assert self.familiar is not None
+        views, doubts, x, _ = self.views(self.familiar.completed(table, draws))
+        doubts, x = (part.reshape(len(part) // len(table), len(table), *part.shape[1:]).mean(0) for part in (doubts, x))
+        return Readings(views.reshape(-1, len(table), *views.shape[2:]), doubts, x)
 
 
 def _in_units(labels: list[Label], views: FittedViews) -> np.ndarray:

@@ -269,7 +269,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
             X = inputs.with_text_names(X)
         else:
             check_is_fitted(self, "_model")
-            X = inputs.match_columns(X, getattr(self, "feature_names_in_", None), self.n_features_in_)
+            names = getattr(self, "feature_names_in_", None)
+            X = inputs.match_columns(X, names, self.n_features_in_, self._model.left_out)
         floats = [np.float64, np.float32]
         if isinstance(X, pd.DataFrame):
             return validate_data(self, inputs.check_frame(X), skip_check_array=True, reset=reset)

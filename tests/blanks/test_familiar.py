@@ -73,7 +73,16 @@ def test_the_weights_are_the_density_ratio_and_restore_coverage():
 
 
 @pytest.mark.parametrize(
-    ("case", "count"), [("distinct", 60), ("copies", 30), ("near copies", 30), ("replicates", 30), ("design", 60)]
+    ("case", "count"),
+    [
+        ("distinct", 60),
+        ("copies", 30),
+        ("near copies", 30),
+        ("replicates", 30),
+        ("copies of text", 30),
+        ("copies of ratings", 30),
+        ("design", 60),
+    ],
 )
 def test_a_row_is_held_out_with_its_twins_unless_the_blanks_have_twins_too(case, count):
     random = np.random.default_rng(0)
@@ -84,18 +93,38 @@ def test_a_row_is_held_out_with_its_twins_unless_the_blanks_have_twins_too(case,
         y[30:] = y[:30]
     if case == "design":
         X[60:] = X[random.integers(30, size=100)]
-    _, known, blanks = placed(pd.DataFrame(X), 60)
-    groups = with_copies_joined(np.arange(60), known, y, blanks)
+    table = pd.DataFrame(X)
+    if case == "copies of text":
+        table = table.map(lambda value: f"note on {value}")
+    if case == "copies of ratings":
+        table, y = table[:60], y.round()
+    groups = with_copies_joined(np.arange(60), table, Coordinates.of(table, 60)(table), y)
     assert len(set(groups)) == count
     assert (groups[:30] == groups[30:]).all() == (count == 30)
 
 
 def test_a_later_date_goes_back_to_the_last_labelled_week_and_keeps_its_weekday():
     table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=200, tz="Europe/Rome"), "count": np.arange(200)})
+    table["age"] = pd.to_timedelta(table["count"], "h")
     coordinates, known, _ = placed(table, 60)
-    rewound = Rewind.of(coordinates, known, np.arange(2))(table)
+    rewound = Rewind.of(coordinates, known, np.arange(3))(table)
     days = rewound["day"].dt.tz_convert("Europe/Rome")
     assert (days[:60] == table["day"][:60]).all()
     assert days[60:].between(*table["day"][[52, 59]]).all()
     assert (days.dt.day_of_week == table["day"].dt.day_of_week).all()
     np.testing.assert_allclose(rewound["count"], np.minimum(np.arange(200), 59), atol=1e-9)
+    assert rewound["age"].max().round("s") == pd.Timedelta(hours=59)
+
+
+def test_an_input_that_a_few_labels_lack_and_most_blanks_do_is_lacking_and_a_constant_may_not_change():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.random(300), "water": random.random(300), "lab": ["a", "b"] * 150, "heat": 20.0})
+    table.loc[[*range(5), *range(150, 300)], ["water", "lab"]] = np.nan
+    table.loc[149, "heat"] = 21
+    coordinates, known, blanks = placed(table, 100)
+    familiar = Familiar.of(coordinates, known, table[["x"]][:100].to_numpy(), blanks)
+    assert cautions(familiar(table[148:151]), table.columns).tolist() == [
+        "",
+        "outside the labelled range of 'heat'",
+        "missing 'water', 'lab', unlike the labelled rows",
+    ]

@@ -27,10 +27,11 @@ def test_an_input_of_the_labels_alone_is_left_out_and_dead_sensors_get_wide_inte
     y = 2 * X.a - X.b + random.normal(0, 0.3, 400)
     X["assay"] = blanked(y + random.normal(0, 0.01, 400))
     X.loc[250:, ["a", "b"]] = np.nan
-    with pytest.warns(UserWarning, match="only labelled rows have a value there: column 'assay'"):
+    with pytest.warns(UserWarning, match="the blanks do not: column 'assay'"):
         quick().fit(X, blanked(y)).save(tmp_path / "model")
     model = probdicom.load(tmp_path / "model")
     assert model.held_out_rmse_ > 0.25
+    X = X.drop(columns="assay")
     assert 0.8 < covers(model, X[60:250], y[60:250]) < 0.98
     assert 0.8 < covers(model, X[250:], y[250:]) < 0.98
     assert set(model.cautions(X[250:])) <= {
@@ -96,10 +97,12 @@ def test_columns_and_categories_are_matched_by_what_they_are():
     random = np.random.default_rng(0)
     flag, lot = random.random(60) < 0.5, random.integers(1, 4, 60)
     X = pd.DataFrame({0: random.normal(size=60), 1: pd.Categorical(flag), 2: pd.Categorical(lot), 3: flag[::-1]})
-    X[4] = random.choice(["Oak", "oak ", "M"], 60)
-    model = quick().fit(X, X[0] + flag + lot + X[3] + (X[4] == "M"))
+    X[4] = random.choice(["Oak", "elm ", "M"], 60)
+    X[5] = random.choice(["AABB", "AaBb", "aabb"], 60)  # three categories
+    model = quick().fit(X, 3 * (X[5] == "AaBb") + X[0] + flag + lot + X[3] + (X[4] == "M"))
     respelt = pd.DataFrame(
-        {4: X[4].str.swapcase(), 3: X[3].astype(str), 2: [f" {n}.0" for n in lot], 1: flag * 1, 0: X[0]}
+        {5: X[5], 4: X[4].str.swapcase(), 3: X[3].astype(str), 2: [f" {n}.0" for n in lot], 1: flag * 1, 0: X[0]}
     )
     np.testing.assert_array_equal(model.predict(respelt), model.predict(X))
     assert not any(model.cautions(respelt))
+    assert model.held_out_rmse_ < 0.7

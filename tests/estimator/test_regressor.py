@@ -277,3 +277,8 @@ def test_a_model_trained_on_cuda_is_like_the_cpus_and_lives_on_the_cpu(table, se
     cpu, cuda = (small(**settings, device=device, max_epochs=40).fit(X, y) for device in ("cpu", "cuda"))
     assert rmse(cpu.predict(X), cuda.predict(X)) < 0.2 * truth.std()
     assert b"cuda:" not in pickle.dumps(cuda)
+
+
+def test_a_missing_number_is_refused_in_any_row(table):
+    with pytest.raises(ValueError, match="X contains NaN"):
+        small().fit(*table[:2]).predict(with_value(table[0], np.nan))
