@@ -51,11 +51,20 @@ def worth(weights: np.ndarray) -> float:
 
 def steadied(weights: np.ndarray) -> np.ndarray:
     """Raised to the highest power, up to 1, at which they are still worth a quarter of the labels, or a few dozen."""
-    least = np.clip(_LEAST_WORTH, len(weights) / 4, len(weights) / 2)
+    least = _least_worth(len(weights))
     if worth(weights) >= least:
         return weights
     weights = weights.clip(1e-12) ** brentq(lambda power: worth(weights.clip(1e-12) ** power) - least, 0, 1)
     return weights / weights.mean()
+
+
+def is_steadied(weights: np.ndarray) -> bool:
+    """Whether `steadied` had to flatten them, so that they undo only part of the shift."""
+    return worth(weights) < _least_worth(len(weights)) + 1e-6
+
+
+def _least_worth(labels: int) -> float:
+    return float(np.clip(_LEAST_WORTH, labels / 4, labels / 2))
 
 
 def _features(points: Points) -> np.ndarray:

@@ -17,6 +17,8 @@ examples:
   probdicom fill samples.csv --target yield --out filled.csv --report report.html
   probdicom fit samples.xlsx --target yield --missing -999 --group farm --out yield.model
   probdicom predict yield.model new.csv --out predicted.csv
+  probdicom suggest samples.csv --target yield --count 30 --out next.csv
+  probdicom estimate samples.csv --target yield --by farm --weight area --out totals.csv
 
 `probdicom COMMAND --help` lists a command's options."""
 _ADDS = "COLUMN_predicted, COLUMN_lower, COLUMN_upper and COLUMN_caution"
@@ -72,15 +74,47 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", type=Path, required=True, metavar="FILE", help=_OUT_TABLE)
     _add_level(predict, None)
     _add_reading(predict)
+
+    suggest = command(
+        "suggest",
+        "TABLE --target COLUMN --count N --out FILE",
+        "choose the blanks to measure next",
+        "Write TABLE back with COLUMN_priority added: 1 to N in the blank rows whose measurement would most improve "
+        "the predictions of the others. It also chooses the first rows of a table with no labels.",
+    )
+    _add_table(suggest, "FILE", _OUT_TABLE, "the numbers to measure; none need be known")
+    count = _checked(int, lambda count: count > 0, "a whole number above 0")
+    suggest.add_argument("--count", type=count, required=True, metavar="N", help="how many rows to choose")
+    _add_learning(suggest)
+
+    estimate = command(
+        "estimate",
+        "TABLE --target COLUMN --out FILE",
+        "estimate a column's mean and total, blanks included",
+        "Write a new table with the mean and the total of COLUMN over all rows of TABLE, and their intervals.",
+    )
+    _add_table(estimate, "FILE", _OUT_TABLE, "the numbers to add up; 5 or more are known")
+    estimate.add_argument("--by", metavar="COLUMN", help="also estimate for each of its values, such as each site")
+    estimate.add_argument("--weight", metavar="COLUMN", help="what each row counts for, such as its area")
+    _add_level(estimate, 0.9)
+    _add_learning(estimate)
     return parser
 
 
 def _add_fitting(parser: argparse.ArgumentParser, out: str, out_help: str) -> None:
-    parser.add_argument("table", type=Path, metavar="TABLE", help="a .csv, .tsv, .xlsx or .parquet file")
-    parser.add_argument("--target", required=True, metavar="COLUMN", help="the numbers to predict; 5 or more are known")
-    parser.add_argument("--out", type=Path, required=True, metavar=out, help=out_help)
+    _add_table(parser, out, out_help, "the numbers to predict; 5 or more are known")
     parser.add_argument("--report", type=Path, metavar="HTML", help="also write a page on how far to trust the model")
     _add_level(parser, 0.9)
+    _add_learning(parser)
+
+
+def _add_table(parser: argparse.ArgumentParser, out: str, out_help: str, target_help: str) -> None:
+    parser.add_argument("table", type=Path, metavar="TABLE", help="a .csv, .tsv, .xlsx or .parquet file")
+    parser.add_argument("--target", required=True, metavar="COLUMN", help=target_help)
+    parser.add_argument("--out", type=Path, required=True, metavar=out, help=out_help)
+
+
+def _add_learning(parser: argparse.ArgumentParser) -> None:
     _add_reading(parser).add_argument(
         "--ignore", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns not to predict from"
     )

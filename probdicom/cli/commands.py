@@ -3,10 +3,7 @@
 Each returns the lines for stdout.
 """
 
-import sys
-import warnings
 from argparse import Namespace
-from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,14 +12,15 @@ import numpy as np
 import pandas as pd
 
 import probdicom
+from probdicom.cli import steps
 from probdicom.cli.notes import Notes, from_json, to_json
+from probdicom.cli.steps import warn
 from probdicom.cli.tables.packing import ending
-from probdicom.cli.tables.reading import Parsed, added_names, read_labelled, read_like
+from probdicom.cli.tables.reading import Parsed, added_names, read_like
 from probdicom.cli.tables.table import FORMATS, Table
-from probdicom.cli.tables.text import counted, quoted
-from probdicom.cli.tables.values import Conventions
+from probdicom.cli.tables.text import counted
 from probdicom.cli.tables.writing import check_writable, write_table
-from probdicom.files import atomic, check_replaceable, followed
+from probdicom.files import atomic
 from probdicom.minimums import highest_level
 
 if TYPE_CHECKING:
@@ -37,9 +35,9 @@ def fill(arguments: Namespace) -> list[str]:
 
     values, held_out = _predictions(model, parsed.inputs, arguments.level), assessment.held_out
     values[held_out.rows] = np.column_stack([held_out.predicted, held_out.lower, held_out.upper])
-    added = dict(zip(names, [*_rounded(values, model.held_out_rmse_).T, assessment.cautions], strict=True))
+    added = dict(zip(names, [*steps.rounded(values, model.held_out_rmse_).T, assessment.cautions], strict=True))
     with ExitStack() as outputs:  # neither replaces an earlier file until both are written
-        _warn(write_table(table, outputs.enter_context(atomic(arguments.out)), added, parsed.mark))
+        warn(write_table(table, outputs.enter_context(atomic(arguments.out)), added, parsed.mark))
         _report(arguments.report, outputs, model, table, parsed, assessment)
     blanks = counted(assessment.blanks, "blank")
     labels = counted(len(held_out.rows), "label")
@@ -64,7 +62,7 @@ def fit(arguments: Namespace) -> list[str]:
 
 
 def predict(arguments: Namespace) -> list[str]:
-    _check_destinations([arguments.out], [arguments.table, arguments.model])
+    steps.check_destinations([arguments.out], [arguments.table, arguments.model])
     if not arguments.model.is_file():
         raise ValueError(f"There is no model file {arguments.model}.")
     model = probdicom.load(arguments.model)
@@ -72,18 +70,18 @@ def predict(arguments: Namespace) -> list[str]:
     table = Table(arguments.table, list(notes.recipe.kinds), arguments.sheet, arguments.encoding)
     names = added_names(notes.recipe.target)
     check_writable(table, arguments.out, names)
-    parsed = read_like(table, notes.recipe, _conventions(arguments))
-    _describe(table, parsed)
+    parsed = read_like(table, notes.recipe, steps.conventions(arguments))
+    steps.describe(table, parsed)
     table.release()
 
     level = arguments.level or notes.level
     values = _predictions(model, parsed.inputs, level)
     cautions = [model.cautions(parsed.inputs)] if model._model.familiar else []
     if not cautions:
-        _warn([f"{arguments.model.name} is from an earlier release, and marks no row with a caution. Fit it again."])
-    added = dict(zip(names, [*_rounded(values, model.held_out_rmse_).T, *cautions], strict=False))
+        warn([f"{arguments.model.name} is from an earlier release, and marks no row with a caution. Fit it again."])
+    added = dict(zip(names, [*steps.rounded(values, model.held_out_rmse_).T, *cautions], strict=False))
     with atomic(arguments.out) as out:
-        _warn(write_table(table, out, added, parsed.mark))
+        warn(write_table(table, out, added, parsed.mark))
     from probdicom.cli.report.verdict import count_cautions, number
 
     return [
@@ -95,10 +93,7 @@ def predict(arguments: Namespace) -> list[str]:
 
 
 def _read_labelled(arguments: Namespace) -> tuple[Table, Parsed]:
-    _check_destinations([arguments.out, *filter(None, [arguments.report])], [arguments.table])
-    table = Table(arguments.table, [arguments.target], arguments.sheet, arguments.encoding)
-    conventions = _conventions(arguments)
-    parsed = read_labelled(table, arguments.target, conventions, arguments.ignore, arguments.group, arguments.time)
+    table, parsed = steps.read(arguments, [arguments.out, *filter(None, [arguments.report])])
     labels = int(np.isfinite(parsed.labels).sum())
     if arguments.level > labels / (labels + 1):  # the most that a conformal interval can promise
         most = highest_level(labels)
@@ -107,22 +102,11 @@ def _read_labelled(arguments: Namespace) -> tuple[Table, Parsed]:
 
 
 def _fit(arguments: Namespace, table: Table, parsed: Parsed) -> tuple[Any, "Assessment"]:
-    _describe(table, parsed)
+    steps.describe(table, parsed)
     table.release()
     from probdicom.cli.report.assessment import assess
 
-    model = probdicom.DiCoMRegressor(
-        random_state=arguments.seed, device=arguments.device, effort=arguments.effort, verbose=True
-    )
-
-    def keep(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        _warn([str(message)])
-        if category is UserWarning:  # about the data, so whoever reads only the report needs it too
-            parsed.warnings.append(str(message))
-
-    with warnings.catch_warnings():
-        warnings.showwarning = keep
-        model.fit(parsed.inputs, parsed.labels, parsed.groups if parsed.times is None else None, time=parsed.times)
+    model = steps.fitted(arguments, parsed)
     return model, assess(model, parsed, table.row_numbers, arguments.level)
 
 
@@ -131,15 +115,8 @@ def _predictions(model: Any, inputs: pd.DataFrame, level: float) -> np.ndarray:
     bounds = model.predict_interval(inputs, level)
     predicted = bounds.mean(1)
     if (negative := int((predicted < 0).sum())) and model.held_out(None).observed.min() >= 0:
-        _warn([f"No label is negative, but the prediction is in {counted(negative, 'row')}. Nothing is clipped at 0."])
+        warn([f"No label is negative, but the prediction is in {counted(negative, 'row')}. Nothing is clipped at 0."])
     return np.column_stack([predicted, bounds])
-
-
-def _rounded(values: np.ndarray, error: float) -> np.ndarray:
-    """To six digits, or more if the error is so small that they would add to it."""
-    spread = np.abs(values).max() / error if error > 0 else np.inf
-    digits = int(np.clip(np.log10(max(spread, 1)) + 4, 6, 15))
-    return np.fromiter((float(f"{value:.{digits}g}") for value in values.flat), float).reshape(values.shape)
 
 
 def _report(
@@ -150,40 +127,6 @@ def _report(
 
         page = render(model, parsed, assessment, table.description)
         outputs.enter_context(atomic(path)).write_text(page, encoding="utf-8")
-
-
-def _conventions(arguments: Namespace) -> Conventions:
-    return Conventions(arguments.missing, {"point": ".", "comma": ","}.get(arguments.decimal), arguments.dates)
-
-
-def _check_destinations(outputs: list[Path], inputs: list[Path]) -> None:
-    if len(set(map(followed, outputs))) < len(outputs):
-        raise ValueError("--out and --report name the same file.")
-    for out in outputs:
-        if out.exists() and not out.is_file():
-            raise ValueError(f"Cannot write {out}: it is not a file.")
-        if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-            raise ValueError(f"Writing {out} would replace an input. Choose another name.")
-        if not followed(out).parent.is_dir():
-            raise ValueError(f"Cannot write {out}: there is no folder {out.parent}.")
-        try:
-            check_replaceable(out)
-        except PermissionError:
-            raise ValueError(
-                f"Cannot write {out}: it is open in another program, or it or its folder is read-only."
-            ) from None
-
-
-def _describe(table: Table, parsed: Parsed) -> None:
-    print(f"Read {table.description}.", file=sys.stderr)
-    for role, names in parsed.account.items():
-        print(f"  {role}: {quoted(names, 25)}", file=sys.stderr)
-    _warn(parsed.warnings)
-
-
-def _warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        print(f"Warning: {message}", file=sys.stderr)
 
 
 def _conclusion(arguments: Namespace, assessment: "Assessment", written: str) -> list[str]:

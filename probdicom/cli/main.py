@@ -26,12 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:
-        from probdicom.cli import commands
+        from probdicom.cli import commands, labelling
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # it speaks of removing parts, but only reads them
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
-            verdict = getattr(commands, arguments.command)(arguments)
+            module = labelling if arguments.command in ("suggest", "estimate") else commands
+            verdict = getattr(module, arguments.command)(arguments)
     except KeyboardInterrupt:
         _say("probdicom: interrupted", sys.stderr)
         return 130

@@ -12,6 +12,7 @@ from scipy.interpolate import make_interp_spline
 from probdicom.minimums import USUAL_LEVEL, highest_level, needed_for
 
 SCORES = np.linspace(-3, 3, 13)
+_CLEARLY_EASIER, _IF_SHIFTED = 0.75, 0.9  # random labels come to 0.8 by chance
 
 
 class HeldOut(NamedTuple):
@@ -57,6 +58,16 @@ class Residuals:
                 knots = (lean, SCORES) if inverse else (SCORES, lean)
                 values[..., target] = make_interp_spline(*knots, k=1)(values[..., target])
         return values
+
+    def ease(self, std: np.ndarray) -> np.ndarray:
+        """The factor on these errors for rows whose deviations are `std`, if it is clearly below 1. Shape: (targets,).
+
+        Suggested rows are hard to predict, and each leaves a gap when it is held out. Weights cannot undo that, but the
+        model's own deviations show it.
+        """
+        weight = 1.0 if self.weight is None else np.sqrt(self.weight / self.weight.mean())[:, None]
+        factor = root_mean_square(std) / root_mean_square(weight * self.std)
+        return np.where(factor < (_IF_SHIFTED if np.ptp(weight) else _CLEARLY_EASIER), factor, 1.0)
 
     def multiplier(self, level: float) -> np.ndarray:
         """The conformal quantile of |score| for each target: the ⌈level · (n + 1)⌉-th smallest of n."""

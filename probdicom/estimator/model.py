@@ -78,6 +78,12 @@ class Model:
         parts = [self.familiar(chunk) for _, chunk in self._chunks(table, "comparing rows", verbose)]
         return Departures(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def was_fitted_on(self, table: pd.DataFrame) -> bool:
+        """Whether the held-out rows are in their places in `table`."""
+        if self.held_out is None or self.labelled is None or self.labelled.max() >= len(table):
+            return False
+        return np.allclose(self.views.encode(table.iloc[self.residuals.rows]), self.held_out.x, atol=1e-4)
+
     def by_target(self, readings: Readings) -> Iterator[tuple[Consensus, Readings]]:
         return ((consensus, readings.of_target(target)) for target, consensus in enumerate(self.consensus))
 

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from probdicom.blanks.cautions import cautions
 from probdicom.consensus import Prior
-from probdicom.estimator import fitting, inputs, storage
+from probdicom.estimator import estimation, fitting, inputs, storage, suggestion
 from probdicom.estimator.held_out import HeldOut, root_mean_square
 from probdicom.estimator.job import Job
 from probdicom.estimator.model import Model
@@ -225,6 +225,30 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         """
         check_is_fitted(self, "_model")
         return self._model.residuals.held_out(level, self._target_shape)
+
+    def suggest(self, X: ArrayLike, count: int, y: ArrayLike | None = None) -> np.ndarray:
+        """Positions of the `count` rows of `X` to label next, best first; or of all its blanks, if there are fewer.
+
+        `y` says which rows have labels. It is not needed for the table that was fitted, or for one of blanks alone.
+        Before `fit`, the picks spread over the inputs.
+        """
+        model = getattr(self, "_model", None)
+        rows = self._rows(X) if model else DiCoMRegressor()._rows(X, reset=True)
+        labelled = None if y is None else inputs.check_targets(y, len(rows))[1]
+        return suggestion.suggest(model, rows, count, labelled, self.random_state, self.verbose)
+
+    def estimate(
+        self, X: ArrayLike, y: ArrayLike, by: Any = None, level: float = 0.9, sample_weight: ArrayLike | None = None
+    ) -> pd.DataFrame:
+        """The mean and the total of `y`, with intervals, over the table that was fitted: its blanks included.
+
+        `by` gives a row for each group: a column's name, a list of names, or a value for each row. `sample_weight`
+        is what each row counts for, such as its area. The columns are rows, labels, mean, lower, upper, total,
+        total_lower, total_upper and note.
+        """
+        rows = self._rows(X)
+        by = estimation.check_by(by, X, len(rows))
+        return estimation.estimate(self._model, rows, y, by, level, sample_weight, self.verbose)
 
     def encode(self, X: ArrayLike) -> np.ndarray:
         """`X` as the finite, standardised numbers that the views read. Its columns may change between releases."""

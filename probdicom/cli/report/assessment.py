@@ -13,6 +13,7 @@ from probdicom.estimator.held_out import root_mean_square
 from probdicom.estimator.model import Model
 
 _OUTLYING_DEVIATIONS = 4
+_SAMPLED_BLANKS = 2000
 
 
 class AsBlanks(NamedTuple):
@@ -66,7 +67,7 @@ def assess(model: Any, parsed: Parsed, row_numbers: np.ndarray, level: float) ->
         rows_in_sequence=parsed.groups is None and _in_sequence(parsed.labels[np.isfinite(parsed.labels)]),
         suspects=find_suspects(errors["model"], held_out.std),
         cautions=cautions,
-        as_blanks=_as_blanks(model._model, errors["mean"]),
+        as_blanks=_as_blanks(model, errors["mean"], parsed.inputs.iloc[blanks[:: 1 + len(blanks) // _SAMPLED_BLANKS]]),
         blanks=len(blanks),
     )
 
@@ -89,9 +90,11 @@ def find_suspects(errors: np.ndarray, std: np.ndarray) -> np.ndarray:
     return order[sizes[order] > _OUTLYING_DEVIATIONS * deviation]
 
 
-def _as_blanks(fit: Model, mean_errors: np.ndarray) -> AsBlanks | None:
+def _as_blanks(model: Any, mean_errors: np.ndarray, blanks: pd.DataFrame) -> AsBlanks | None:
+    fit: Model = model._model
     plain, like = fit.residuals, fit.calibration
     weights = np.ones(len(like.rows)) if like.weight is None else like.weight
+    predicted, std = fit(model._rows(blanks)) if len(blanks) else (plain.predicted, plain.std)
     if fit.forward:
         how, mean_errors = "Predicting later labels from earlier ones", np.empty(len(like.rows))
         for fold in np.unique(like.fold):
@@ -99,6 +102,10 @@ def _as_blanks(fit: Model, mean_errors: np.ndarray) -> AsBlanks | None:
             mean_errors[like.fold == fold] = plain.observed[earlier].mean() - like.observed[like.fold == fold, 0]
     elif (like.predicted != plain.predicted).any():
         how = "Without the inputs that the blanks lack"
+    elif (ease := like.ease(std).item()) < 1:
+        rmse = ease * float(root_mean_square(np.sqrt(weights) * like.errors[:, 0]))
+        mean_rmse = float(np.hypot(rmse, root_mean_square(predicted[:, 0] - plain.observed.mean())))
+        return AsBlanks("On the blanks, which are easier to predict than the held-out labels", rmse, mean_rmse)
     elif np.ptp(weights):
         how = "With each label weighed by how much it resembles the blanks"
     else:

@@ -180,6 +180,15 @@ def write_delimited(out: Path, source: Source, added: Added, separator: str, mar
     return _write(out, "ascii", write)
 
 
+def write_rows(out: Path, rows: Sequence[Sequence[Any]], separator: str, mark: str) -> list[str]:
+    def write(file: IO[str]) -> list[str]:
+        speller = _Speller(mark)
+        csv.writer(file, delimiter=separator).writerows(map(speller.spelt, rows))
+        return speller.warnings()
+
+    return _write(out, "ascii", write)
+
+
 def _write(out: Path, encoding: str, write: Callable[[IO[str]], list[str]]) -> list[str]:
     """ASCII that turns out to need more becomes UTF-8 with a byte order mark, without which Excel garbles it."""
     try:

@@ -48,6 +48,16 @@ def added_names(target: str) -> list[str]:
     return [f"{target}_{ending}" for ending in ("predicted", "lower", "upper", "caution")]
 
 
+def priority_name(target: str, turn: int) -> str:
+    """Each round of suggestions adds a column, so that the earlier ones stay."""
+    return f"{target}_priority" + (f"_{turn}" if turn > 1 else "")
+
+
+def can_learn(labels: np.ndarray) -> bool:
+    known = labels[~np.isnan(labels)]
+    return len(known) >= MIN_LABELS and bool(np.ptp(known))
+
+
 def read_labelled(
     table: Table,
     target: str,
@@ -55,6 +65,7 @@ def read_labelled(
     ignore: Sequence[str] = (),
     group: str | None = None,
     time: str | None = None,
+    needs_labels: bool = True,
 ) -> Parsed:
     """Decide how to read each column, and read it."""
     parser = Parser(table, conventions)
@@ -66,9 +77,9 @@ def read_labelled(
     # The added columns take the header's own spelling: tidied, a µ would no longer fit a Windows encoding.
     recipe = Recipe(" ".join(table.source.names[target_index].split()), {}, {}, {}, conventions)
     parsed = Parsed(recipe, list(table.warnings))
-    parsed.labels, summary = _labels(parser, target_index)
+    parsed.labels, summary = _labels(parser, target_index, needs_labels)
     parsed.account[f"target, with {summary}"].append(target)
-    labelled = np.isfinite(parsed.labels)
+    labelled = np.isfinite(parsed.labels) | (not can_learn(parsed.labels))  # without a fit, all rows judge a column
 
     if group_index is not None:
         parsed.groups = _groups(parser, group_index)
@@ -83,6 +94,8 @@ def read_labelled(
 
     earlier = added_names(target)
     set_aside = {index: "earlier predictions" for index, name in enumerate(table.names) if name in earlier}
+    priority = re.compile(re.escape(priority_name(target, 1)) + r"(_\d+)?")
+    set_aside |= {index: "earlier suggestions" for index, name in enumerate(table.names) if priority.fullmatch(name)}
     set_aside |= {index: "no name" for index, name in enumerate(table.names) if _NO_NAME.fullmatch(name)}
     set_aside |= dict.fromkeys(table.source.index_columns - {time_index}, "the index")
     set_aside |= dict.fromkeys(ignored, "as asked") | ({} if group_index is None else {group_index: "the group"})
@@ -157,7 +170,7 @@ def _note(parsed: Parsed, parser: Parser, name: str, column: Column) -> None:
         parsed.warnings.append(f"{warning} {parser.uncalculated(column)}".strip())
 
 
-def _labels(parser: Parser, index: int) -> tuple[np.ndarray, str]:
+def _labels(parser: Parser, index: int, needed: bool) -> tuple[np.ndarray, str]:
     name, column = parser.table.names[index], parser.read(index, "number")
     if len(column.strays):
         raise ValueError(
@@ -166,9 +179,9 @@ def _labels(parser: Parser, index: int) -> tuple[np.ndarray, str]:
         )
     blank = np.isnan(column.values)
     known = column.values[~blank]
-    if len(known) < MIN_LABELS:
+    if needed and len(known) < MIN_LABELS:
         raise ValueError(f"The target {name!r} has {counted(len(known), 'label')}, and needs at least {MIN_LABELS}.")
-    if np.ptp(known) == 0:
+    if needed and np.ptp(known) == 0:
         raise ValueError(f"Every label in {name!r} is {known[0]:g}, so there is nothing to learn.")
     summary = f"{counted(len(known), 'label')} and {counted(int(blank.sum()), 'blank')}"
     codes = [code for code in parser.table.cells(index).filter(blank).unique().to_pylist() if code]

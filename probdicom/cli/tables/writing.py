@@ -1,14 +1,16 @@
-"""A table written back with columns added, in its own format or another."""
+"""A table written back with columns added, in its own format or another; or a new one beside it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from probdicom.cli.tables.delimited import Delimited, write_delimited
+from probdicom.cli.tables.delimited import Delimited, write_delimited, write_rows
 from probdicom.cli.tables.excel.cells import MAX_COLUMNS, MAX_ROWS, MAX_TEXT
 from probdicom.cli.tables.excel.creating import write_workbook
 from probdicom.cli.tables.excel.workbook import Workbook
@@ -50,7 +52,7 @@ def write_table(table: Table, out: Path, columns: Mapping[str, Any], mark: str) 
     new = pa.table({name: _with_blanks(values) for name, values in columns.items()})
     added = Added(new, table.positions, source.header, table.width)
 
-    separator = "\t" if ending(out) in (".tsv", ".tab") else source.separator or ","
+    separator = _separator(source, out)
     if isinstance(source, form) and source.separator in (None, separator):
         return source.extend(out, added, mark)
     mark = "." if source.separator is None else mark
@@ -63,6 +65,28 @@ def write_table(table: Table, out: Path, columns: Mapping[str, Any], mark: str) 
     names = [name or f"column {number}" for number, name in enumerate(table.names, 1)]
     write_parquet(out, pa.table([_column(cells.take(data), mark) for cells in body.columns], names), new)
     return []
+
+
+def check_new(table: Table, out: Path) -> None:
+    """Raise now what `write_new` would after the fit."""
+    if _format(table, out) is Workbook and ending(out) != ".xlsx":
+        raise ValueError(f"A new workbook has no macros. End the name {out.name} in .xlsx.")
+
+
+def write_new(table: Table, out: Path, frame: pd.DataFrame, mark: str) -> list[str]:
+    """As text, `frame` gets the separator and decimal mark of `table`. Returns any warnings."""
+    form, new = _format(table, out), pa.table({name: _with_blanks(values) for name, values in frame.items()})
+    if form not in (Delimited, Workbook):
+        pq.write_table(new, out)
+        return []
+    rows = [new.column_names, *(list(row.values()) for row in new.to_pylist())]
+    if form is Workbook:
+        return write_workbook(out, rows)
+    return write_rows(out, rows, _separator(table.source, out), mark if table.source.separator else ".")
+
+
+def _separator(source: Source, out: Path) -> str:
+    return "\t" if ending(out) in (".tsv", ".tab") else source.separator or ","
 
 
 def _format(table: Table, out: Path) -> type[Source]:

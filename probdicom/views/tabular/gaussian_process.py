@@ -52,6 +52,11 @@ class GaussianProcess:
         noise = kernel.noise_variance(theta).item()
         return self.warp.undo(np.concatenate(locs), np.sqrt(np.concatenate(variances) + noise))
 
+    def prior(self, rows: Features) -> tuple[np.ndarray, float]:
+        """The function's covariance among `rows` before any label, and the variance of a label's noise."""
+        theta, points = _embed(self.theta, rows)
+        return kernel.covariance(theta, points, points).numpy(), kernel.noise_variance(theta).item()
+
 
 class Sample(NamedTuple):
     """Each fold's rows and labels (folds, rows). Folds are padded to one size by rows of huge `extra_noise`."""

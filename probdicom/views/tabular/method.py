@@ -38,6 +38,9 @@ class TabularViews:
     def flat(self) -> np.ndarray:
         return np.array([isinstance(getattr(view, "views", [view])[0], Trees) for view in self.views[0]])
 
+    def features(self, table: pd.DataFrame) -> Features:
+        return self.feature_map(self.encoder(table), self.encoder.levels(table))
+
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         return self.feature_map(self.encoder(table)).standard
 

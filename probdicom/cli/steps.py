@@ -1,0 +1,85 @@
+"""The steps that the commands share."""
+
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import probdicom
+from probdicom.cli.tables.reading import Parsed, read_labelled
+from probdicom.cli.tables.table import Table
+from probdicom.cli.tables.text import quoted
+from probdicom.cli.tables.values import Conventions
+from probdicom.files import check_replaceable, followed
+
+
+def read(arguments: Namespace, outputs: list[Path], needs_labels: bool = True) -> tuple[Table, Parsed]:
+    check_destinations(outputs, [arguments.table])
+    table = Table(arguments.table, [arguments.target], arguments.sheet, arguments.encoding)
+    roles = arguments.ignore, arguments.group, arguments.time
+    return table, read_labelled(table, arguments.target, conventions(arguments), *roles, needs_labels=needs_labels)
+
+
+def estimator(arguments: Namespace) -> Any:
+    return probdicom.DiCoMRegressor(
+        random_state=arguments.seed, device=arguments.device, effort=arguments.effort, verbose=True
+    )
+
+
+def fitted(arguments: Namespace, parsed: Parsed) -> Any:
+    model = estimator(arguments)
+
+    def keep(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        warn([str(message)])
+        if category is UserWarning:  # about the data, so whoever reads only the report needs it too
+            parsed.warnings.append(str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = keep
+        model.fit(parsed.inputs, parsed.labels, parsed.groups if parsed.times is None else None, time=parsed.times)
+    return model
+
+
+def rounded(values: np.ndarray, error: float) -> np.ndarray:
+    """To six digits, or more if the error is so small that they would add to it."""
+    spread = np.abs(values).max() / error if error > 0 else np.inf
+    digits = int(np.clip(np.log10(max(spread, 1)) + 4, 6, 15))
+    return np.fromiter((float(f"{value:.{digits}g}") for value in values.flat), float).reshape(values.shape)
+
+
+def conventions(arguments: Namespace) -> Conventions:
+    return Conventions(arguments.missing, {"point": ".", "comma": ","}.get(arguments.decimal), arguments.dates)
+
+
+def check_destinations(outputs: list[Path], inputs: list[Path]) -> None:
+    if len(set(map(followed, outputs))) < len(outputs):
+        raise ValueError("--out and --report name the same file.")
+    for out in outputs:
+        if out.exists() and not out.is_file():
+            raise ValueError(f"Cannot write {out}: it is not a file.")
+        if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+            raise ValueError(f"Writing {out} would replace an input. Choose another name.")
+        if not followed(out).parent.is_dir():
+            raise ValueError(f"Cannot write {out}: there is no folder {out.parent}.")
+        try:
+            check_replaceable(out)
+        except PermissionError:
+            raise ValueError(
+                f"Cannot write {out}: it is open in another program, or it or its folder is read-only."
+            ) from None
+
+
+def describe(table: Table, parsed: Parsed) -> None:
+    print(f"Read {table.description}.", file=sys.stderr)
+    for role, names in parsed.account.items():
+        print(f"  {role}: {quoted(names, 25)}", file=sys.stderr)
+    warn(parsed.warnings)
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"Warning: {message}", file=sys.stderr)

@@ -1,0 +1,164 @@
+"""Means and totals of a fitted table, whole or part by part: its labels as they are, and its blanks estimated."""
+
+import warnings
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from probdicom.blanks.shift import is_steadied
+from probdicom.encoding.features import loc_and_scale
+from probdicom.estimator.held_out import Residuals
+from probdicom.estimator.inputs import check_targets
+from probdicom.estimator.model import Model
+from probdicom.estimator.survey import ENOUGH_LABELS, Means, Rows, blanks_means
+
+_MANY_UNLIKE = 0.2  # of a part's weight; fewer are outliers, which the labels have too
+NO_PROMISE = "no promise"
+
+
+@dataclass(frozen=True)
+class Census:
+    """All that estimates need of a model and its table."""
+
+    targets: np.ndarray  # (rows, targets), NaN in the blanks
+    residuals: Residuals
+    predicted: np.ndarray  # (blanks, targets), like the next
+    std: np.ndarray
+    unlike: np.ndarray  # (blanks,): whether a row is unlike every labelled one
+    forward: bool = False  # whether the blanks come after the labels
+
+    @classmethod
+    def of(cls, model: Model, table: pd.DataFrame, targets: np.ndarray, verbose: bool) -> "Census":
+        rows, observed = model.residuals.rows, model.residuals.observed
+        same_labels = rows.max() < len(targets) and np.array_equal(targets[rows], observed)
+        if not (same_labels and (model.held_out is None or model.was_fitted_on(table))):  # format 1 cannot tell
+            raise ValueError("estimate needs the X and y that the model was fitted on, with their rows in that order.")
+        blanks = table.iloc[np.isnan(targets[:, 0])]
+        predicted, std = model(blanks, verbose) if len(blanks) else np.empty((2, 0, targets.shape[1]))
+        unlike = np.zeros(len(blanks), bool)
+        if len(blanks) and model.familiar is not None:
+            unlike = model.departures(blanks, verbose).unlike
+        return cls(targets, model.calibration, predicted, std, unlike, model.forward)
+
+    def estimates(self, by: pd.Index | None, level: float, weight: Any = None, target: int = 0) -> pd.DataFrame:
+        """A row for each value of `by`, which has an entry per row of the table; or one row, "all"."""
+        y, weight = self.targets[:, target], _check_weights(weight, len(self.targets))
+        part, index = (np.zeros(len(y), int), pd.Index(["all"])) if by is None else _parts(by)
+        blank, parts = np.isnan(y), len(index)
+        size, known, unknown = (
+            np.bincount(part, weight * each, parts) for each in (1, np.nan_to_num(y), blank.astype(float))
+        )
+        means, alone = self._means(target, part, parts, weight)
+        total, margin = known + unknown * means.loc, unknown * means.scale * stdtrit(means.freedom, (1 + level) / 2)
+        totals = {"total": total, "total_lower": total - margin, "total_upper": total + margin}
+
+        size, labels = np.where(size > 0, size, np.nan), np.bincount(part[~blank], minlength=parts)
+        unlike = np.bincount(part[blank], weight[blank] * self.unlike, parts) / size
+        notes = [
+            self._note(*facts, parts) if has_blanks else ""
+            for has_blanks, *facts in zip(unknown > 0, labels, means.units, alone, unlike, strict=True)
+        ]
+        averages = dict(zip(("mean", "lower", "upper"), (each / size for each in totals.values()), strict=True))
+        return pd.DataFrame({"rows": np.bincount(part), "labels": labels} | averages | totals | {"note": notes}, index)
+
+    def _means(self, target: int, part: np.ndarray, parts: int, weight: np.ndarray) -> tuple[Means, np.ndarray]:
+        """Of each part's blanks, in the label's units; and which of them rest on the labels alone."""
+        held, blank = self.residuals, np.isnan(self.targets[:, target])
+        loc, scale = loc_and_scale(held.observed[:, target])
+        everything = (self.targets[:, target] - loc) / scale
+
+        def weighed(source: Any, weight: np.ndarray, part: np.ndarray) -> Rows:
+            columns = (source.predicted[:, target] - loc) / scale, source.std[:, target] / scale, weight, part
+            return Rows(*(column[weight > 0] for column in columns))
+
+        ratio = np.ones(len(held.rows)) if held.weight is None else held.weight
+        weights = weight[held.rows] * ratio
+        y, group = everything[held.rows[weights > 0]], held.group[weights > 0]
+        if len(np.unique(group)) < 2:
+            raise ValueError("An estimate needs two labelled rows, or groups of them, whose weight is above 0.")
+        labels, blanks = weighed(held, weights, part[held.rows]), weighed(self, weight[blank], part[blank])
+        means = blanks_means(y, labels, group, blanks, parts)
+
+        # A part whose labels were all held out together has errors of a model that had not seen it, but this one has.
+        alone = (means.units == 1) & (np.bincount(labels.part, minlength=parts) > 1)
+        # The paper's methods hold out so few labels that all of them, without the model, may say more.
+        may_lose = len(held.rows) < (~blank).sum() and len(set(group)) == len(group) and not np.ptp(ratio)
+        if alone.any() or may_lose:
+            rows, ones = np.flatnonzero(~blank & (weight > 0)), np.ones(len(blank))
+            labels = Rows(0 * ones[rows], ones[rows], weight[rows], part[rows])
+            blanks = blanks._replace(predicted=0 * blanks.predicted, std=ones[: len(blanks.std)])
+            plain = blanks_means(everything[rows], labels, rows, blanks, parts)
+            alone |= may_lose & (plain.scale < means.scale)
+            means = Means(*np.where(alone, plain, means))
+        return means._replace(loc=loc + scale * means.loc, scale=scale * means.scale), alone
+
+    def _note(self, labels: int, units: int, alone: bool, unlike: float, parts: int) -> str:
+        notes = []
+        if unlike > _MANY_UNLIKE:
+            notes.append(f"{NO_PROMISE}: {unlike:.0%} of it is blanks unlike the labelled rows")
+        elif self.forward:
+            notes.append(f"{NO_PROMISE}: the blanks come after the labels")
+        elif self.residuals.weight is not None and is_steadied(self.residuals.weight):
+            notes.append(f"{NO_PROMISE}: too few labels resemble the blanks")
+        if alone:
+            notes.append("from labels alone: too few of its own were held out to correct the model")
+        if parts > 1 and units < ENOUGH_LABELS:
+            has = "no labels" if not labels else "few labels" if units == labels else "few independent held-out labels"
+            notes.append(f"borrows from the other groups: it has {has}")
+        return "; ".join(notes)
+
+
+def estimate(
+    model: Model, table: pd.DataFrame, y: Any, by: pd.Index | None, level: float, weight: Any, verbose: bool
+) -> pd.DataFrame:
+    """With several targets, the index starts with the target: its name in `y`, or its position."""
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise ValueError(f"level must lie between 0 and 1, as 0.9 does for 90 %; got {level!r}.")
+    weight = _check_weights(weight, len(table))  # before the long part
+    targets, _ = check_targets(y, len(table))
+    census = Census.of(model, table, targets.reshape(len(targets), -1), verbose)
+    each = [census.estimates(by, level, weight, target) for target in range(census.targets.shape[1])]
+    doubts = each[0].note[each[0].note.str.startswith(NO_PROMISE)]
+    if len(doubts):
+        where = "" if by is None else f" for {len(doubts)} of {len(each[0])} groups"
+        warnings.warn(f"The labels are too unlike the blanks to promise the interval{where}: see 'note'.", stacklevel=3)
+    if targets.ndim == 1:
+        return each[0]
+    return pd.concat(each, keys=getattr(y, "columns", range(len(each))), names=["target"])
+
+
+def check_by(by: Any, X: Any, rows: int) -> pd.Index | None:
+    """Each row's value, from the name of a column of `X`, a list of names, or the values themselves."""
+    if by is None:
+        return None
+    X = X.to_pandas() if hasattr(X, "to_pandas") else X
+    if np.ndim(by) == 1 and len(by) == rows:
+        return pd.Index(by, tupleize_cols=False)
+    names, table = list(by) if np.ndim(by) else [by], pd.DataFrame(X)
+    if np.ndim(by) > 1 or not 0 < len(names) <= table.shape[1]:
+        raise ValueError(f"by needs a column's name, or one value for each of the {rows} rows; got {np.shape(by)}.")
+    if unknown := [name for name in names if name not in table.columns]:
+        raise ValueError(f"by names {unknown[0]!r}, which is no column of X. Pass a name, or a value for each row.")
+    return pd.Index(table[names[0]]) if len(names) == 1 else pd.MultiIndex.from_frame(table[names])
+
+
+def _parts(by: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """Each row's part, and the parts' names in order. The rows with no value are a part too."""
+    levels = list(range(by.nlevels))
+    grouped = pd.Series(0, by).groupby(level=levels if by.nlevels > 1 else 0, dropna=False, observed=True)
+    return grouped.ngroup().to_numpy(), grouped.size().index
+
+
+def _check_weights(weight: Any, rows: int) -> np.ndarray:
+    if weight is None:
+        return np.ones(rows)
+    weight = pd.DataFrame(weight).to_numpy(float, na_value=np.nan) if np.ndim(weight) else np.empty(0)
+    if weight.shape != (rows, 1):
+        raise ValueError(f"sample_weight needs one number for each of the {rows} rows.")
+    if len(bad := np.flatnonzero(~(np.isfinite(weight) & (weight >= 0)))):
+        raise ValueError(f"sample_weight must be finite and 0 or more, but row {bad[0]} has {weight[bad[0], 0]:g}.")
+    return weight[:, 0]

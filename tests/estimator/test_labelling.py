@@ -1,0 +1,202 @@
+"""`suggest` and `estimate`: their maths against direct calculation and simulation, and then through the estimator."""
+
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import probdicom
+from probdicom import DiCoMRegressor
+from probdicom.estimator import suggestion
+from probdicom.estimator.estimation import Census
+from probdicom.estimator.held_out import Residuals
+from probdicom.estimator.picking import Doubt, most_informative
+from probdicom.estimator.survey import Rows, blanks_means
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    """Labels for 60 of 400 rows. None is in the west, where `x` lies apart."""
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"x": random.normal(size=400), "site": ["north", "south"] * 180 + ["west"] * 40})
+    X.loc[X.site == "west", "x"] += 6
+    X.loc[[0, 100, 101, 102], "site"] = "east"
+    truth = 10 + 3 * np.sin(X.x) + (X.site == "north") + random.normal(0, 0.2, 400)
+    y = truth.where(X.index < 60)
+    return DiCoMRegressor(effort=0.1, random_state=0, verbose=False).fit(X, y), X, y, truth
+
+
+def test_each_pick_is_the_best_given_the_earlier_ones():
+    random = np.random.default_rng(0)
+    root, importance = random.normal(size=(12, 5)), random.random(12)
+    K, picks = root @ root.T, []
+
+    def left(rows):
+        return importance @ np.diag(
+            K - K[:, rows] @ np.linalg.solve(K[np.ix_(rows, rows)] + np.eye(len(rows)), K[rows])
+        )
+
+    for _ in range(8):
+        picks.append(min(set(range(12)) - set(picks), key=lambda row: left([*picks, row])))
+    assert list(islice(most_informative([Doubt(K, 1.0, importance)]), 8)) == picks
+
+
+def test_the_first_picks_visit_every_cluster_and_pass_over_a_labelled_one():
+    random = np.random.default_rng(0)
+    cluster = np.repeat(np.arange(4), [150, 50, 50, 50])
+    X = np.eye(4)[cluster] + random.normal(0, 0.001, (300, 4)).round(2)
+    model = DiCoMRegressor(random_state=0)
+    assert set(cluster[model.suggest(X, 4)]) == {0, 1, 2, 3}
+    assert set(cluster[model.suggest(X, 3, y=np.where(np.arange(300) < 3, 1.0, np.nan))]) == {1, 2, 3}
+    assert not hasattr(model, "n_features_in_")
+
+
+def test_suggestions_are_blanks_and_favour_the_unexplored(fitted):
+    model, X, y, _ = fitted
+    picks = model.suggest(X, 10)
+    assert len(set(picks)) == 10
+    assert y[picks].isna().all()
+    assert X.site[picks[0]] == "west"
+    assert (X.site[picks] == "west").sum() > 3  # of which chance would give one
+    assert model.suggest(X, 4, y=y).tolist() == picks[:4].tolist()
+    assert X.site[60 + model.suggest(X[60:], 1)].item() == "west"
+
+
+def test_a_count_beyond_the_pool_and_the_blanks_ranks_each_blank_once(fitted, monkeypatch):
+    model, X, y, truth = fitted
+    monkeypatch.setattr(suggestion, "POOL", 30)
+    monkeypatch.setattr(suggestion, "MAX_PLANNED", 10)
+    with pytest.warns(UserWarning, match="only 340 rows have no label"):
+        assert sorted(model.suggest(X, 999)) == list(range(60, 400))
+    with pytest.warns(UserWarning, match="only 0 rows"):
+        assert not len(model.suggest(X, 1, y=truth))
+    with pytest.raises(ValueError, match="count"):
+        model.suggest(X, -1, y=y)
+
+
+def test_rows_that_are_all_alike_can_be_ranked():
+    assert sorted(DiCoMRegressor().suggest(np.ones((3, 2)), 3)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["two-targets", "dicom-n-2"])
+def test_a_model_of_the_first_release_suggests(name):
+    model = probdicom.load(Path(__file__).parent / "saved" / f"{name}.v1.model")
+    X = np.random.default_rng(0).normal(size=(20, model.n_features_in_))
+    X = pd.DataFrame(X, columns=model.feature_names_in_) if hasattr(model, "feature_names_in_") else X
+    assert len(set(model.suggest(X, 5))) == 5
+
+
+def census(y, predicted, labels, group=None, weight=None):
+    """Of a model whose predictions are given."""
+    blank, ones = ~np.isin(np.arange(len(y)), labels), np.ones((len(y), 1))
+    group = np.arange(len(labels)) if group is None else pd.factorize(group[labels])[0]
+    held_out = Residuals(labels, group, group % 5, y[labels, None], predicted[labels, None], ones[labels], (), weight)
+    targets = np.where(blank, np.nan, y)[:, None]
+    return Census(targets, held_out, predicted[blank, None], ones[blank], np.zeros(blank.sum(), bool))
+
+
+def test_a_harmful_model_leaves_students_interval_for_a_finite_table():
+    y = np.random.default_rng(0).lognormal(size=100)
+    found = census(y, -y, np.arange(30)).estimates(None, 0.8).loc["all"]
+    expected = stats.t.interval(0.8, 29, y[:30].mean(), stats.sem(y[:30]) * np.sqrt(1 - 30 / 100))
+    np.testing.assert_allclose([found.lower, found.upper], expected)
+    np.testing.assert_allclose([found.total_lower, found.total_upper], 100 * np.array(expected))
+
+
+def test_a_model_that_overshoots_gives_the_regression_estimator():
+    random = np.random.default_rng(0)
+    x = random.normal(size=200)
+    y, weight = 5 + 0.5 * x + random.normal(0, 0.1, 200), random.random(200)
+    line = np.polynomial.Polynomial.fit(x[:40], y[:40], 1)
+    assert census(y, x, np.arange(40)).estimates(None, 0.9).total.item() == pytest.approx(line(x).sum())
+    exact = census(y, y + 3, np.arange(40)).estimates(None, 0.9, weight).loc["all"]
+    np.testing.assert_allclose([exact.lower, exact.upper], np.average(y, weights=weight))
+
+
+@pytest.mark.parametrize("case", ["most rows labelled", "weights", "groups", "shift", "parts"])
+def test_intervals_hold_nine_means_in_ten(case):
+    random, covered = np.random.default_rng(1), []
+    rows, labels = 600, 500 if case == "most rows labelled" else 150
+    group = np.arange(rows) // (5 if case == "groups" else 1)
+    part = np.arange(rows) % 6 if case == "parts" else np.zeros(rows, int)
+    for _ in range(400):
+        x = np.r_[random.normal(size=labels), random.normal(0.5 * (case == "shift"), size=rows - labels)]
+        y = x + 0.3 * x**2 + random.normal(size=rows)[group] + 0.5 * part
+        weight = random.lognormal(0, 0.7, rows) if case == "weights" else np.ones(rows)
+        weight[:labels] *= np.exp(0.5 * x[:labels] * (case == "shift"))
+        known, blanks = (Rows(x[some], 1 + 0 * x[some], weight[some], part[some]) for some in np.s_[:labels, labels:])
+        means = blanks_means(y[:labels], known, group[:labels], blanks, part.max() + 1)
+        truth = np.average(y[labels:], weights=blanks.weight * (blanks.part == 0))
+        covered.append(abs(means.loc[0] - truth) < means.scale[0] * stats.t.ppf(0.95, means.freedom[0]))
+    assert 0.86 <= np.mean(covered) <= 0.94
+
+
+def test_parts_with_few_labels_or_none_borrow_and_still_cover():
+    random = np.random.default_rng(0)
+    x, part = random.normal(size=4000), random.integers(200, size=4000)
+    y = 3 * x + random.normal(0, 0.7, 200)[part] + random.normal(size=4000)
+    found = census(y, 3 * x, np.arange(300)).estimates(pd.Index(part), 0.9)
+    truth, width = pd.Series(y).groupby(part).mean(), (found.upper - found.lower).groupby(found.labels).mean()
+    assert 0.85 < truth.between(found.lower, found.upper).mean() < 0.98
+    assert width[0] > width[1] > width[3]
+    assert set(found.note[found.labels == 0]) == {"borrows from the other groups: it has no labels"}
+
+
+def test_a_part_that_was_held_out_whole_is_not_corrected_twice():
+    random = np.random.default_rng(0)
+    farm = np.arange(600) % 10
+    y = 5 * random.normal(size=10)[farm] + random.normal(size=600)
+    seen = np.where(np.arange(600) < 200, 0, pd.Series(y[:200]).groupby(farm[:200]).mean().to_numpy()[farm])
+    found = census(y, seen, np.arange(200), farm).estimates(pd.Index(farm), 0.9)
+    np.testing.assert_allclose(found["mean"], seen[200:210])
+    assert found.note.str.startswith("from labels alone").all()
+
+
+def test_all_labels_replace_a_weak_model_that_held_out_few():
+    y = np.random.default_rng(0).normal(size=300)
+    few = census(y, 0 * y, np.arange(10))
+    known = np.where(np.arange(300) < 100, y, np.nan)[:, None]
+    found = Census(known, few.residuals, few.predicted[90:], few.std[90:], few.unlike[90:]).estimates(None, 0.9)
+    pd.testing.assert_series_equal(found.upper, census(y, 0 * y, np.arange(100)).estimates(None, 0.9).upper)
+
+
+def test_estimates_by_group_hold_the_truth_or_say_why_not(fitted):
+    model, X, y, truth = fitted
+    with pytest.warns(UserWarning, match="too unlike the blanks .* 1 of 4 groups"):
+        found = model.estimate(X, y, by="site", level=0.99)
+    assert found.index.tolist() == ["east", "north", "south", "west"]
+    assert found.labels.tolist() == [1, 29, 30, 0]
+    assert truth.groupby(X.site).sum().between(found.total_lower, found.total_upper)[:3].all()
+    assert (found.upper - found.lower)["north"] < 2 * 2.76 * y[X.site == "north"].sem() / 2
+    assert found.note.str.split(":").str[0].tolist() == ["borrows from the other groups", "", "", "no promise"]
+
+
+@pytest.mark.filterwarnings("ignore:The labels are too unlike")
+def test_groups_may_be_values_or_several_columns_and_may_lack_blanks_or_weight(fitted):
+    model, X, y, _ = fitted
+    names = pd.Series(["known"] * 20 + [None] * 370 + ["weightless"] * 10, index=X.index[::-1])
+    found = model.estimate(X, y, by=names, sample_weight=2.0 * (X.index < 390))
+    assert found.rows.tolist() == [20, 10, 370]
+    np.testing.assert_allclose(found.loc["known", ["total_lower", "total_upper"]].tolist(), 2 * y[:20].sum())
+    assert found.total["weightless"] == 0
+    assert np.isnan(found["mean"]["weightless"])
+    both = model.estimate(X.assign(late=X.index >= 380), y, by=["site", "late"])
+    assert both.rows["west"].to_dict() == {False: 20, True: 20}
+
+
+def test_bad_arguments_are_named(fitted):
+    model, X, y, _ = fitted
+    for arguments, message in [
+        ({"by": "farm"}, "'farm', which is no column"),
+        ({"by": np.arange(7)}, "each of the 400 rows"),
+        ({"level": 90}, "between 0 and 1"),
+        ({"sample_weight": -np.ones(400)}, "row 0 has -1"),
+        ({"sample_weight": y.isna()}, "whose weight is above 0"),
+        ({"y": y[::-1]}, "that the model was fitted on"),
+        ({"X": X[::-1]}, "that the model was fitted on"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.estimate(**{"X": X, "y": y} | arguments)
