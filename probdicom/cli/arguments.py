@@ -5,7 +5,7 @@ import codecs
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from probdicom import __version__
 
@@ -28,6 +28,14 @@ _OUT_TABLE = "the table to write: .csv, .tsv, .xlsx or .parquet"
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+class _OneTarget(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, name: Any, option: str | None = None) -> None:
+        if namespace.target not in (None, name):
+            both = f"{namespace.target!r} and {name!r}"
+            parser.error(f"--target names both {both}, but several targets are not supported yet: run once for each")
+        namespace.target = name
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -110,7 +118,7 @@ def _add_fitting(parser: argparse.ArgumentParser, out: str, out_help: str) -> No
 
 def _add_table(parser: argparse.ArgumentParser, out: str, out_help: str, target_help: str) -> None:
     parser.add_argument("table", type=Path, metavar="TABLE", help="a .csv, .tsv, .xlsx or .parquet file")
-    parser.add_argument("--target", required=True, metavar="COLUMN", help=target_help)
+    parser.add_argument("--target", action=_OneTarget, required=True, metavar="COLUMN", help=target_help)
     parser.add_argument("--out", type=Path, required=True, metavar=out, help=out_help)
 
 

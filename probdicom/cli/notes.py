@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from probdicom.cli.tables.reading import Recipe
 from probdicom.cli.tables.values import Conventions
+from probdicom.encoding.detection import Detection
 
-VERSION = 1
+VERSION = 2
 
 
 class Notes(NamedTuple):
@@ -27,6 +28,7 @@ def to_json(notes: Notes) -> dict[str, Any]:
             "kinds": recipe.kinds,
             "categories": recipe.levels,
             "units": recipe.units,
+            "detection": recipe.detection,
             "missing": conventions.missing,
             "decimal": conventions.mark,
             "dates": conventions.order,
@@ -43,7 +45,10 @@ def from_json(notes: Any, name: str) -> Notes:
         if saved["version"] > VERSION:
             raise ValueError(f"{name} is from a newer probdicom, which reads tables another way. Upgrade probdicom.")
         conventions = Conventions(saved["missing"], saved["decimal"], saved["dates"])
-        recipe = Recipe(saved["target"], saved["kinds"], saved["categories"], saved["units"], conventions)
+        # A model of version 1 learned from <2.5 as a missing value, so its columns must go on reading it as one.
+        shown = saved["detection"] if saved["version"] > 1 else {}
+        detection = {column: Detection(*values) for column, values in shown.items()}
+        recipe = Recipe(saved["target"], saved["kinds"], saved["categories"], saved["units"], conventions, detection)
         return Notes(recipe, saved["level"], saved["headline"])
     except (KeyError, TypeError):
         raise ValueError(

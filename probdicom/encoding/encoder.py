@@ -128,7 +128,7 @@ def kind_of_column(values: pd.Series) -> str:
 
 
 def _strays_are_codes(values: pd.Series) -> bool:
-    """Whether text among numbers is too common to be a slip, as "<0.5" or "many" are. It then counts as missing."""
+    """Whether text among numbers is too common to be a slip, as "trace" or "many" are. It then counts as missing."""
     if values.dtype.kind != "O":
         return False
     cells = values.dropna()

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from probdicom.encoding.detection import ND, OTHER, split_all
+
 MAX_CATEGORIES = 40  # past this, values of several words are free text
 STRAY_SHARE = 0.1
 
@@ -16,14 +18,27 @@ def kind_of(name: object, cells: pd.Series, attempts: Iterable[tuple[str, np.nda
     Each of the `attempts` is a kind, and the cells parsed as that, with NaN where they could not be.
     """
     for kind, values in attempts:
-        strays = cells[np.asarray(pd.isna(values))]
-        # A laboratory's column may be mostly "<0.5", and still hold numbers.
-        if len(strays) <= max(STRAY_SHARE * len(cells), len(cells) > 3) or (
-            strays.nunique() <= STRAY_SHARE * cells.nunique()
-        ):
+        if _mostly_read(cells, np.asarray(pd.isna(values))) or (kind == "number" and _read_but_limits(cells, values)):
             return kind_of_numbers(name, values) if kind == "number" else kind
     varied = cells.nunique() > min(MAX_CATEGORIES, len(cells) / 2)
     return "text" if varied and cells.str.contains(" ", regex=False).mean() > 0.5 else "category"
+
+
+def _mostly_read(cells: pd.Series, unread: np.ndarray) -> bool:
+    few = unread.sum() <= max(STRAY_SHARE * len(cells), len(cells) > 3)
+    return bool(few or cells[unread].nunique() <= STRAY_SHARE * cells.nunique())
+
+
+def _read_but_limits(cells: pd.Series, values: np.ndarray) -> bool:
+    """A laboratory's column may be mostly "<0.5" and "ND", and still hold numbers. Codes 1, 2 and ND do not."""
+    unread = np.isnan(values)
+    if unread.all():
+        return False
+    sides = np.full(len(cells), OTHER)
+    sides[unread] = split_all(cells[unread])[0]
+    if are_whole(values) and np.isin(sides, (OTHER, ND)).all():
+        return False
+    return _mostly_read(cells[sides == OTHER], unread[sides == OTHER])
 
 
 def kind_of_numbers(name: object, values: np.ndarray) -> str:

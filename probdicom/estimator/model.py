@@ -12,6 +12,7 @@ from probdicom.blanks.cloud import DRAWS
 from probdicom.blanks.familiar import Departures, Familiar
 from probdicom.blanks.time import Rewind
 from probdicom.consensus import Prior
+from probdicom.encoding.detected import Detections
 from probdicom.estimator.held_out import Residuals, root_mean_square
 from probdicom.estimator.joining import Consensus, Label
 from probdicom.views.readings import FittedViews, Readings, Trained
@@ -35,6 +36,7 @@ class Model:
     rewind: Rewind | None = None
     as_blanks: Residuals | None = None  # held-out errors, weighted and masked as the blanks would have them
     forward: bool = False  # whether those are of later labels, predicted from earlier ones
+    detections: Detections | None = None  # for a table as the user gives it; the methods below take its result
 
     @classmethod
     def of(cls, trained: Trained, prior: Prior, targets: np.ndarray, groups: np.ndarray, verbose: bool) -> "Model":

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, Self
@@ -17,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from probdicom.blanks.cautions import cautions
 from probdicom.consensus import Prior
+from probdicom.encoding.detected import Detections
 from probdicom.estimator import estimation, fitting, inputs, storage, suggestion
 from probdicom.estimator.held_out import HeldOut, root_mean_square
 from probdicom.estimator.job import Job
@@ -158,8 +160,10 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         times = inputs.check_times(time, groups, labelled)
         numbered = inputs.check_groups(groups, labelled) if times is None else inputs.check_stretches(times[labelled])
 
-        job = Job(method, rows, targets, numbered, random, device, self.verbose)
-        self._model, trained, alone = fitting.fit(job, times)
+        detections = Detections.of(rows)
+        job = Job(method, detections(rows), targets, numbered, random, device, self.verbose)
+        model, trained, alone = fitting.fit(job, times)
+        self._model = replace(model, detections=detections)
         self._describe(trained)
         if method.reports_gain:
             self._without_blanks = None if labelled.all() else alone.run_again
@@ -234,6 +238,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         """
         model = getattr(self, "_model", None)
         rows = self._rows(X) if model else DiCoMRegressor()._rows(X, reset=True)
+        rows = rows if model else Detections.of(rows)(rows)
         labelled = None if y is None else inputs.check_targets(y, len(rows))[1]
         return suggestion.suggest(model, rows, count, labelled, self.random_state, self.verbose)
 
@@ -297,7 +302,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
             X = inputs.match_columns(X, names, self.n_features_in_, self._model.left_out)
         floats = [np.float64, np.float32]
         if isinstance(X, pd.DataFrame):
-            return validate_data(self, inputs.check_frame(X), skip_check_array=True, reset=reset)
+            X = validate_data(self, inputs.check_frame(X), skip_check_array=True, reset=reset)
+            return X if reset or self._model.detections is None else self._model.detections(X)
         return pd.DataFrame(
             validate_data(self, X, dtype=floats, ensure_all_finite="allow-nan", reset=reset), copy=False
         )

@@ -25,7 +25,7 @@ from probdicom.blanks.familiar import Familiar
 from probdicom.blanks.time import Rewind
 from probdicom.consensus.potentials import _StudentT, is_gaussian
 from probdicom.consensus.priors import SharedErrors
-from probdicom.encoding import columns, encoder, features, scaling
+from probdicom.encoding import columns, detected, encoder, features, scaling
 from probdicom.estimator import cues, held_out, integrity, joining, migration
 from probdicom.estimator.model import Model
 from probdicom.estimator.settings import changed_settings
@@ -52,6 +52,7 @@ _KINDS: dict[str, Any] = {
     "coordinates": Coordinates,
     "cloud": Cloud,
     "rewind": Rewind,
+    "detections": detected.Detections,
     "encoder": encoder.Encoder,
     "number column": columns.Number,
     "duration column": columns.Duration,

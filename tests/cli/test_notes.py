@@ -27,6 +27,14 @@ def test_notes_of_version_1_read_a_table_as_they_always_did(tmp_path):
     assert from_json(json.loads(json.dumps(to_json(notes))), "new.model") == notes
 
 
+def test_notes_of_version_1_go_on_reading_a_detection_limit_as_missing(tmp_path):
+    recipe = from_json(json.loads(VERSION_1), "old.model").recipe
+    (tmp_path / "new.csv").write_text("day;hour;mass;remark;tree\n01/02/2024;6:30;2 kg;a;Oak\n;;<0,5 kg;a;Oak\n")
+    parsed = read_like(Table(tmp_path / "new.csv", list(recipe.kinds)), recipe, Conventions())
+    assert parsed.inputs["mass"].isna().tolist() == [False, True]
+    assert "detection limits in 'mass'. Fit it again" in parsed.warnings[0]
+
+
 def test_newer_notes_ask_for_an_upgrade():
     with pytest.raises(ValueError, match=r"new\.model is from a newer probdicom"):
         from_json({"command": {"version": VERSION + 1}}, "new.model")

@@ -49,7 +49,7 @@ def test_identifiers_and_empty_columns_add_nothing(frame):
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [
-        ("number", "<0.5", "'<0.5' in row 4"),
+        ("number", "many", "'many' in row 4"),
         ("number", np.inf, "infinity, in row 4"),
         ("day", "1/2/2020", "not a date"),
     ],

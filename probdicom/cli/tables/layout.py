@@ -1,4 +1,4 @@
-"""Where the table lies in a file: below titles and units, above totals and footnotes."""
+"""Where the table lies in a file: below titles, units and detection limits, above totals and footnotes."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,10 +10,16 @@ import pyarrow.compute as pc
 
 from probdicom.cli.tables.numbers import parse_numbers
 from probdicom.cli.tables.text import BLANKS, Cells, fold, matches, tidy, tidy_cells
+from probdicom.encoding.detection import LIMIT_NAMES, OTHER, split
 
 _HEAD_ROWS, _HEAD_CELLS = 200, 200_000
 _EDGE_ROWS = _EDGE_COLUMNS = 50
 _TOTAL = re.compile(r"((grand )?totals?|totale|totaal|sum|summe|gesamt|average|mean|合计|合計|итого)( ?:)?", re.I)
+_LIMITS = (
+    rf"((lower|upper|method) )?({LIMIT_NAMES}|(det(ection|\.)?|reporting|quanti\w+) limit)s?"
+    r"|limits? of (det|quant|rep)\w+|(lower|upper) limits?|(nachweis|bestimmungs)grenze"
+)
+_CAPTIONS = {"detection limits": _LIMITS, "units": "units?( symbol)?", "methods": "(analysis )?method( code)?"}
 
 
 def head_of(rows: Iterable[list[str]]) -> list[list[str]]:
@@ -49,23 +55,47 @@ def find_data(columns: Sequence[Cells]) -> tuple[np.ndarray, dict[int, str]]:
         if cells.null_count < len(cells) and len(doubtful := np.flatnonzero(~occupied)):
             occupied[doubtful] = matches(cells.take(doubtful), r"[^\s\x{a0}\x00]")
     rows = np.flatnonzero(occupied)
-    skipped = {}
-    if len(rows) > 3 and _are_units(columns, rows[:_EDGE_ROWS]):
-        skipped[int(rows[0])], rows = "units", rows[1:]
+    skipped: dict[int, str] = {}
+    while len(rows) > 3 and (heading := _heading(columns, rows, "units" in skipped.values())):
+        skipped[int(rows[0])], rows = heading, rows[1:]
     while len(rows) > 3 and (footer := _footer(columns, rows)):
         skipped[int(rows[-1])], rows = footer, rows[:-1]
     return rows, skipped
 
 
-def _are_units(columns: Sequence[Cells], top: np.ndarray) -> bool:
+def _heading(columns: Sequence[Cells], rows: np.ndarray, below_units: bool) -> str | None:
+    row = _row(columns, rows[0])
+    if caption := _caption(columns, row, rows[1:], below_units):
+        return caption
+    below = rows[1:_EDGE_ROWS]
+    below = below[[_named_by(first, True) is None for first in _pick(columns[0], below)]]
+    return "units" if not below_units and _are_units(columns, row, below) else None
+
+
+def _caption(columns: Sequence[Cells], row: list[str], others: np.ndarray, below_units: bool = False) -> str | None:
+    """What the first cell of `row` says that it holds, unless `others` have that cell too, as a category would."""
+    index, first = next(((index, cell) for index, cell in enumerate(row) if cell), (0, ""))
+    what = _named_by(first, below_units)
+    if what is None or (what != "detection limits" and any(re.fullmatch(r"[\d.,]{2,}", cell) for cell in row)):
+        return None
+    return None if pc.index(tidy_cells(columns[index].take(others)), first).as_py() >= 0 else what
+
+
+def _named_by(cell: str, below_units: bool) -> str | None:
+    name = re.sub(r" ?[(\[].*|:$", "", cell)
+    if below_units and name in ("DL", "RL"):  # elsewhere they may as well be a sample's initials
+        return "detection limits"
+    return next((what for what, form in _CAPTIONS.items() if re.fullmatch(form, name, re.I)), None)
+
+
+def _are_units(columns: Sequence[Cells], row: list[str], below: np.ndarray) -> bool:
     """Only dashes, or words and perhaps dashes but no number in the first row of columns that hold numbers below."""
-    row = _row(columns, top[0])
     if set(row) <= {"", "-"}:
         return True
     firsts = []
     for first, cells in zip(row, columns, strict=True):
-        if first and _are_numbers(_pick(cells, top[1:])):
-            if re.match(r"[\W_]*\d(?!/)", first):
+        if first and _are_numbers(_pick(cells, below)):
+            if re.match(r"[\W_]*\d(?!/)", first) or split(first)[0] != OTHER:
                 return False
             firsts.append(first)
     return sum(cell.lower() not in BLANKS for cell in firsts) >= (1 if "-" in firsts else 2)
@@ -77,8 +107,10 @@ def _footer(columns: Sequence[Cells], rows: np.ndarray) -> str | None:
     *above, last = _pick(filled[0], rows[-_EDGE_ROWS:]) if filled else [""]
     if _TOTAL.fullmatch(last) and last not in above:
         return "totals"
+    if _caption(columns, row, rows[:-1]) == "detection limits":
+        return "detection limits"
     # In a column of names, a lone name is a row with nothing known yet.
-    is_lone = len(filled) == 1 and row[0] and len(columns) > 2
+    is_lone = len(filled) == 1 and row[0] and len(columns) > 2 and split(last)[0] == OTHER
     if is_lone and (re.match(r"[#*`]|\w+: ", last) or (_are_numbers(above) and not re.match(r"[\W_]*\d", last))):
         return "a footnote"
     tried = filled[:: 1 + len(filled) // _EDGE_COLUMNS]
@@ -96,7 +128,8 @@ def _ends_in_its_sum(cells: Cells, rows: np.ndarray) -> bool:
 
 
 def _are_numbers(cells: list[str]) -> bool:
-    filled = pa.chunked_array([[cell for cell in cells if cell.lower() not in BLANKS]], pa.string())
+    measured = [cell for cell in cells if cell.lower() not in BLANKS and split(cell)[0] == OTHER]
+    filled = pa.chunked_array([measured], pa.string())
     return len(filled) > 0 and pc.all(pc.match_substring_regex(filled, r"^\W*\d[\d\W]*([eE]\W?\d+)?$")).as_py()
 
 

@@ -14,6 +14,7 @@ from probdicom.cli.tables.source import progress
 from probdicom.cli.tables.table import Table
 from probdicom.cli.tables.text import counted, fold, quoted
 from probdicom.cli.tables.values import Column, Conventions, Parser
+from probdicom.encoding.detection import ND, Detection, split
 from probdicom.minimums import MIN_GROUPS, MIN_LABELS
 
 _KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
@@ -29,6 +30,7 @@ class Recipe:
     levels: dict[str, list[str]]  # of each column of categories
     units: dict[str, str]  # of each column of numbers that has one in its cells
     conventions: Conventions
+    detection: dict[str, Detection] = field(default_factory=dict)  # of each column of numbers
 
 
 @dataclass
@@ -106,6 +108,9 @@ def read_labelled(
         if reason is None:
             kind = parser.kind(index)
             column = parser.read(index, kind)
+            if kind == "number":
+                unit = parser.unit(index)
+                column, detection = parser.with_limits(index, column, unit)
             reason = why_useless(name, kind, column.values, labelled) if index != time_index else None
             if reason and (stale := parser.uncalculated(column)):
                 reason = "formulas with no values"
@@ -116,8 +121,9 @@ def read_labelled(
         inputs[name], recipe.kinds[name] = column.values, kind
         if kind == "category":
             recipe.levels[name] = list(column.values.categories)
-        if kind == "number" and (unit := parser.unit(index)):
-            recipe.units[name] = unit
+        if kind == "number":
+            recipe.detection[name] = detection
+            recipe.units |= {name: unit} if unit else {}
         _note(parsed, parser, name, column)
     if not inputs:
         left_out = "; ".join(f"{quoted(names)}: {role}" for role, names in list(parsed.account.items())[1:])
@@ -143,6 +149,10 @@ def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Parsed:
         column = parser.read(index, kind, recipe.levels.get(name))
         if name in recipe.units and (unit := parser.unit(index)) not in ("", recipe.units[name]):
             raise ValueError(f"{name!r} was in {recipe.units[name]} for the model, but is in {unit} here.")
+        if name in recipe.detection:
+            column, _ = parser.with_limits(index, column, recipe.units.get(name, ""), recipe.detection[name])
+        elif kind == "number" and len(column.strays) and len(parser.limit_strays(column).strays):
+            parsed.warnings.append(f"The model is too old to read the detection limits in {name!r}. Fit it again.")
         if pd.isna(column.values).all() and (stale := parser.uncalculated(column)):
             raise ValueError(f"The model needs {name!r}. {stale}")
         if kind != "category" and len(column.strays) and pd.isna(column.values).all():
@@ -165,6 +175,8 @@ def _note(parsed: Parsed, parser: Parser, name: str, column: Column) -> None:
     if kind == "category" and (unseen := column.values.notna() & ~column.values.isin(parsed.recipe.levels[name])).any():
         named = parser.name_strays(column._replace(strays=np.flatnonzero(unseen)))
         parsed.warnings.append(f"{name!r} holds categories that the model has not seen: {named}.")
+    if column.beyond_limits:
+        parsed.warnings.append(column.beyond_limits)
     if len(column.strays):
         warning = f"{name!r} holds {_KINDS[kind]}, so {parser.name_strays(column)} counted as missing."
         parsed.warnings.append(f"{warning} {parser.uncalculated(column)}".strip())
@@ -172,6 +184,13 @@ def _note(parsed: Parsed, parser: Parser, name: str, column: Column) -> None:
 
 def _labels(parser: Parser, index: int, needed: bool) -> tuple[np.ndarray, str]:
     name, column = parser.table.names[index], parser.read(index, "number")
+    if len((censored := parser.limit_strays(column)).strays):
+        first = column.cells[censored.strays[0]].as_py()
+        raise ValueError(
+            f"The target {name!r} must hold numbers, but has {parser.name_strays(censored)}. Censored labels are not "
+            "supported yet, and blanking them biases the predictions: the model would see no value beyond the limit."
+            + (f" Only if {first!r} means not measured, name it with --missing." if split(first)[0] == ND else "")
+        )
     if len(column.strays):
         raise ValueError(
             f"The target {name!r} must hold numbers, but has {parser.name_strays(column)}. "

@@ -15,6 +15,7 @@ from probdicom.cli.tables.kinds import kind_of
 from probdicom.cli.tables.numbers import Plain, evidence, parse_numbers, read_plain, unit_of
 from probdicom.cli.tables.table import Table
 from probdicom.cli.tables.text import BLANKS, UNCALCULATED, Cells, counted, matches, quoted, tidy
+from probdicom.encoding.detection import BELOW, OTHER, Detection, account, split_all
 from probdicom.encoding.kinds import category_key, kind_of_numbers, matched
 
 SAMPLE_ROWS = 2000
@@ -34,6 +35,7 @@ class Column(NamedTuple):
     cells: Cells  # null where blank
     values: Any  # an array, NaN where blank or unreadable
     strays: np.ndarray  # the positions of the unreadable cells
+    beyond_limits: str = ""  # how cells such as <2.5 were read
 
 
 class Parser:
@@ -93,6 +95,25 @@ class Parser:
         strays = np.flatnonzero(pd.isna(values) & cells.is_valid().to_numpy())
         return Column(cells, self._without_codes(values) if kind == "number" else values, strays)
 
+    def with_limits(
+        self, index: int, column: Column, unit: str, detection: Detection | None = None
+    ) -> tuple[Column, Detection]:
+        """A `column` of numbers with its strays such as <2.5 read, by `detection` or else by what it shows itself."""
+        if not len(column.strays):
+            return column, detection or Detection.among(column.values)
+        texts = column.cells.take(column.strays).to_numpy()
+        sides, stated = split_all(texts)
+        limits = self._limits(index, column, stated, unit)
+        detection = detection or Detection.among(column.values, limits[sides == BELOW])
+        numbers, values = detection(sides, limits), column.values.copy()
+        values[column.strays], read = numbers, np.isfinite(numbers)
+        how = account(self.table.names[index], texts[read], numbers[read]) if read.any() else ""
+        return Column(column.cells, values, column.strays[~read], how), detection
+
+    def limit_strays(self, column: Column) -> Column:
+        """With only those of its strays that are such as <2.5 or ND."""
+        return column._replace(strays=column.strays[split_all(column.cells.take(column.strays).to_numpy())[0] != OTHER])
+
     def name_strays(self, column: Column) -> str:
         named = [
             f"{quoted([column.cells[position].as_py()])} in row {self.table.row_numbers[position]}"
@@ -106,6 +127,18 @@ class Parser:
         if not len(column.strays) or pc.index(column.cells, UNCALCULATED).as_py() < 0:
             return ""
         return f"Its formulas have no values: open {self.table.source.path.name} in a spreadsheet, and save it."
+
+    def _limits(self, index: int, column: Column, stated: np.ndarray, unit: str) -> np.ndarray:
+        """The numbers in the strays' `stated` limits. NaN where one may be on another scale than the column's."""
+        cells = pa.chunked_array([stated], pa.string())
+        if not stated.any() or ((own := unit_of(cells)) != unit and ((own and unit) or "%" in (own, unit))):
+            return np.full(len(stated), np.nan)
+        whole = column.cells.to_numpy().copy()
+        whole[column.strays] = stated
+        mark = self._mark_of(index, pa.chunked_array([whole], pa.string()))
+        # A workbook's numbers have points, whatever the mark in the text that was typed among them.
+        limits, otherwise = parse_numbers(cells, mark), parse_numbers(cells, "," if mark == "." else ".")
+        return np.where(np.isnan(limits), otherwise, limits)
 
     def _without_blanks(self, cells: Cells) -> Cells:
         return pc.if_else(pc.is_in(pc.utf8_lower(cells), self._blanks), _NULL, cells)

@@ -33,7 +33,7 @@ def test_numbers_and_times(read_column, cells, numbers):
     assert not parsed.warnings
 
 
-@pytest.mark.parametrize("stray", ["<0.5", "10³", "inf", "1e999", "2,5", "#REF!", "5 g", "5%", "about 3"])
+@pytest.mark.parametrize("stray", ["<x", "10³", "inf", "1e999", "2,5", "#REF!", "5 g", "5%", "about 3"])
 def test_a_stray_cell_is_named_with_its_row(read_column, stray):
     cells = [1.5, 2.5, 0.5, stray, 4.5, 3.5, 7]
     parsed = read_column(cells)

@@ -1,0 +1,82 @@
+"""Cells such as <2.5, >100 and ND, which say only on which side of a limit a value lies.
+
+Python and the command both read them here, each with its own way to parse the limit's number.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+OTHER, BELOW, ABOVE, UNDETECTED, ND = range(5)  # the last is "not detected" to some, and "not determined" to others
+LIMIT_NAMES = "l?lo[dqr]|[im]dl|mrl|pql"
+
+_LIMIT = rf"(the )?({LIMIT_NAMES}|[dqr]l|l[dq]|(limit of )?(detection|quanti(fic|t)ation|reporting)( limit)?)"
+_NUMBER = r"\s*([+-]?[^\w\s]?\s?\d.*)"
+_FORMS = {
+    BELOW: rf"(?:nd ?)?(?:<=?|=<|[≤≦⩽＜]|less than|below){_NUMBER}",
+    ABOVE: rf"(?:>=?|=>|[≥≧⩾＞]|(?:greater|more) than|above){_NUMBER}",
+    UNDETECTED: rf"(<=?|≤|below) ?{_LIMIT}|b({LIMIT_NAMES}|[dqr]l|l[dq])|(not |non[- ]?|un)detect(ed|able)?",
+    ND: "n[ /]?d|nn",
+}
+_PATTERNS = {side: re.compile(form, re.I) for side, form in _FORMS.items()}
+_NAMED = 3
+
+
+def split(text: str) -> tuple[int, str]:
+    """What a cell says, and the text of its limit if it states one."""
+    text = " ".join(text.split())
+    for side, pattern in _PATTERNS.items():
+        if side in (BELOW, ABOVE):
+            if found := pattern.fullmatch(text):
+                return side, found[1]
+        elif pattern.fullmatch(text.replace(".", "")):
+            return side, ""
+    return OTHER, ""
+
+
+def split_all(texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    codes, distinct = pd.factorize(np.asarray(texts, dtype=object))
+    parts = np.array([split(text) for text in distinct], dtype=object).reshape(-1, 2)[codes]
+    return parts[:, 0].astype(int), parts[:, 1]
+
+
+class Detection(NamedTuple):
+    """What a fitted column showed, so that a cell means the same whatever rows come with it later."""
+
+    floor: float  # the lowest of its numbers and stated limits
+    reach: float  # the furthest that a value is put from its limit: <1900 among years is not 950
+    nd_is_low: bool
+
+    @classmethod
+    def of(cls, least: float, most: float, lowest_limit: float = np.inf) -> "Detection":
+        """From the range of the column's numbers, and the lowest x of its cells <x."""
+        # Amounts that a limit cuts off come near zero and never reach it, unlike years, heights or counts.
+        nd_is_low = lowest_limit < np.inf or 0 < 3 * least <= most
+        reach = (most - least) / 4 if most > least else max(abs(least), 1)
+        return cls(float(min(least, lowest_limit)), float(reach), bool(nd_is_low))
+
+    @classmethod
+    def among(cls, numbers: np.ndarray, lower_limits: np.ndarray | None = None) -> "Detection":
+        lowest = np.inf if lower_limits is None else np.fmin.reduce(lower_limits, initial=np.inf)
+        return cls.of(float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers)), lowest)
+
+    def __call__(self, sides: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """A number for each cell, beyond its limit by half of that or by `reach`. NaN for any other text."""
+        unstated = (sides == UNDETECTED) | ((sides == ND) & self.nd_is_low)
+        limits = np.where(unstated, self.floor, limits)
+        gaps = np.where((limits == 0) & ~unstated, self.reach, np.minimum(np.abs(limits) / 2, self.reach))
+        return np.where(sides == ABOVE, limits + gaps, limits - gaps)
+
+
+def account(name: object, texts: Iterable[str], values: np.ndarray) -> str:
+    """The warning that says how `texts` were read: the first of each form, then the first of the rest."""
+    read = dict(zip(texts, values, strict=True))
+    repeats_a_form = pd.Series(split_all(list(read))[0], list(read)).duplicated().sort_values(kind="stable")
+    shown = repeats_a_form.index[: max(_NAMED, int((~repeats_a_form).sum()))]
+    listed = ", ".join(f"{text[:60]!r} as {read[text]:g}" for text in shown)
+    rest = ", and the others likewise" if len(read) > len(shown) else ""
+    cells = f"{len(values):,} cell{'' if len(values) == 1 else 's'}"
+    return f"{name!r} has {cells} beyond a detection limit. Read {listed}{rest}."

@@ -1,0 +1,40 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import probdicom
+from probdicom.encoding.detected import Detections
+from probdicom.encoding.encoder import Encoder
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category", pd.ArrowDtype(pa.string())])
+def test_a_column_fitted_as_numbers_reads_later_limits_in_any_type_of_text(dtype):
+    detections = Detections.of(pd.DataFrame({"kind": ["a", "b"], "x": [3, 43]}))
+    later = pd.DataFrame({"kind": "<2", "x": pd.Series(["ND", None, "7", ">1,000"], [5, 5, 1, 0], dtype)})
+    with pytest.warns(UserWarning, match="'x' has 2 cells"):
+        read = detections(later)
+    np.testing.assert_array_equal(read["x"], [1.5, np.nan, 7, 1010])
+    assert (read["kind"] == "<2").all()
+
+
+def test_other_text_beside_a_limit_is_still_named():
+    table = pd.DataFrame({"x": [*range(3, 30), "<2", "about 3"]})
+    with pytest.warns(UserWarning, match="'<2' as 1"), pytest.raises(ValueError, match="'about 3' in row 28"):
+        Encoder.of(Detections.of(table)(table), 29)
+
+
+def test_limits_among_the_blanks_are_low_and_cautioned_also_once_saved(tmp_path):
+    copper = np.random.default_rng(0).uniform(0, 10, 80).round(2)
+    low = copper < 2.5
+    X = pd.DataFrame({"copper": np.where(low, "<2.5", copper.astype(str))})
+    with pytest.warns(UserWarning, match="'<2.5' as 1.25|Too few labels resemble"):
+        model = probdicom.DiCoMRegressor(effort=0.02, random_state=0, verbose=False).fit(
+            X, np.where(low, np.nan, 3 * copper)
+        )
+    model.unlabelled_gain_ = 0.0  # which spares saving a second fit
+    model.save(tmp_path / "copper.model")
+    with pytest.warns(UserWarning, match="'<2.5' as 1.25"):
+        predicted, cautions = probdicom.load(tmp_path / "copper.model").predict(X[low]), model.cautions(X[low])
+    np.testing.assert_allclose(predicted, 3 * 1.25, atol=2)  # the median would give about 20
+    assert set(cautions) == {"outside the labelled range of 'copper'"}
