@@ -22,7 +22,9 @@ class Detections:
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Detections":
         typed = np.flatnonzero([dtype.kind in "iuf" for dtype in table.dtypes])
-        sample = table.iloc[:: 1 + table.size // _SAMPLE_CELLS, typed].to_numpy(float, na_value=np.nan)
+        step = 1 + table.size // _SAMPLE_CELLS
+        whole = step == 1 and len(typed) == table.shape[1]  # taking a part of a wide table costs more than reading it
+        sample = (table if whole else table.iloc[::step, typed]).to_numpy(float, na_value=np.nan)
         ranges = zip(np.fmin.reduce(sample).tolist(), np.fmax.reduce(sample).tolist(), strict=True)
         found = {index: Detection.of(*ends) for index, ends in zip(typed, ranges, strict=True)}
         for index in np.flatnonzero(_hold_text(table)):

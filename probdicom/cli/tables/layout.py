@@ -73,12 +73,13 @@ def _heading(columns: Sequence[Cells], rows: np.ndarray, below_units: bool) -> s
 
 
 def _caption(columns: Sequence[Cells], row: list[str], others: np.ndarray, below_units: bool = False) -> str | None:
-    """What the first cell of `row` says that it holds, unless `others` have that cell too, as a category would."""
-    index, first = next(((index, cell) for index, cell in enumerate(row) if cell), (0, ""))
-    what = _named_by(first, below_units)
+    """What the only word in `row`, or else its first cell, says that it holds. A category would recur in `others`."""
+    words = [index for index, cell in enumerate(row) if cell[:1].isalpha() and cell.lower() not in BLANKS]
+    index = words[0] if len(words) == 1 else next((index for index, cell in enumerate(row) if cell), 0)
+    what = _named_by(row[index], below_units)
     if what is None or (what != "detection limits" and any(re.fullmatch(r"[\d.,]{2,}", cell) for cell in row)):
         return None
-    return None if pc.index(tidy_cells(columns[index].take(others)), first).as_py() >= 0 else what
+    return None if pc.index(tidy_cells(columns[index].take(others)), row[index]).as_py() >= 0 else what
 
 
 def _named_by(cell: str, below_units: bool) -> str | None:

@@ -95,6 +95,7 @@ def test_a_later_table_is_read_by_what_the_model_s_own_showed(read_column, tmp_p
         (["Unit,ppm,ppm,ppm", "MDL,0.5,1,1"], ["units", "detection limits"]),
         (["LOD (mg/kg),0.5,<1,1", ",ppm,ppm,%"], ["detection limits", "units"]),
         ([",ppm,ppm,%", "RL,0.5,1,1", "Method,4A-ICP,ICP,FA"], ["units", "detection limits", "methods"]),
+        (["0.5,MDL,1,1"], ["detection limits"]),
         (["DL,0.5,1,1"], []),
         (["S9,ND,BDL,"], []),
         (["LOD,0.5,1,1", "LOD,0.7,2,3"], []),
