@@ -38,3 +38,10 @@ def test_limits_among_the_blanks_are_low_and_cautioned_also_once_saved(tmp_path)
         predicted, cautions = probdicom.load(tmp_path / "copper.model").predict(X[low]), model.cautions(X[low])
     np.testing.assert_allclose(predicted, 3 * 1.25, atol=2)  # the median would give about 20
     assert set(cautions) == {"outside the labelled range of 'copper'"}
+
+
+def test_suggestions_before_any_fit_read_limits_too():
+    numbers, model = np.r_[1.0, 3:30], probdicom.DiCoMRegressor(random_state=0)
+    with pytest.warns(UserWarning, match="'<2' as 1"):
+        picks = model.suggest(pd.DataFrame({"x": ["<2", *numbers[1:]]}), 5)
+    np.testing.assert_array_equal(picks, model.suggest(pd.DataFrame({"x": numbers}), 5))
