@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from harness import run
+from tqdm.auto import tqdm
 
 from probdicom import checks, consensus
 
@@ -26,7 +27,7 @@ CASES: dict[str, tuple[torch.Tensor, dict[str, Any], consensus.Prior]] = {
 def main(out: Path, seed: int, short: bool) -> checks.Report:
     found, replicates = [], 60 if short else 500
     x = torch.zeros(2 if short else 4, 1)  # a small pool of draws can serve only a small data set
-    for name, (views, errors, prior) in CASES.items():
+    for name, (views, errors, prior) in tqdm(CASES.items(), unit="extension", leave=False):
         missing = 0.4 if name == "missing" else 0.0
         reports = [
             checks.calibration(prior, x=x, missing=missing, replicates=replicates, draws=10 * replicates, seed=seed),
