@@ -56,7 +56,7 @@ def contents():
 
 def test_fill_recovers_the_blanks_and_keeps_the_table(made):
     before, after = (Path(name).read_text().splitlines() for name in ("table.csv", "filled.csv"))
-    assert [line.rsplit(",", 3)[0] for line in after] == before
+    assert [line.rsplit(",", 4)[0] for line in after] == before
     predicted, lower, upper = (pd.read_csv("filled.csv")[name][1::2] for name in ADDED)
     truth = made[1][1::2]
     assert np.sqrt(np.mean((predicted - truth) ** 2)) < 0.25 * truth.std()
@@ -251,7 +251,7 @@ def test_the_guide_s_commands_run():
     assert pd.read_csv("filled.csv")["progression_predicted"].notna().sum() == 442
     assert Path("report.html").stat().st_size > 10_000
     readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
-    assert re.findall(r"^pip install \.\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)[0] in guide
+    assert re.findall(r"^```sh\n(python -c .*?)^```", readme, re.DOTALL | re.MULTILINE)[0] in guide
 
 
 def test_negative_predictions_of_a_positive_target_are_pointed_out(capsys):

@@ -1,5 +1,6 @@
 """The default estimator in `rivals.py`, with the ablations that one fit yields."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,8 @@ def ablations(model: Any, data: Split) -> dict[str, float]:
     y, test = (fit.residuals.observed[:, 0] - loc) / scale, fit.views(model._rows(data.X_test))
     means = {"equal weights": views.mean(1)}
     if model._without_blanks:
-        means[LABELLED_ONLY] = model._without_blanks()(model._rows(data.X_test))[0, :, 0]
+        alone = replace(model._without_blanks(), familiar=fit.familiar)
+        means[LABELLED_ONLY] = alone(model._rows(data.X_test))[0, :, 0]
     for index, name in enumerate(model.views_["view"]):
         known, new = (
             part._replace(views=np.delete(part.views, index, -1)).of_target(0) for part in (fit.held_out, test)
