@@ -126,6 +126,15 @@ def _add_learning(parser: argparse.ArgumentParser) -> None:
     _add_reading(parser).add_argument(
         "--ignore", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns not to predict from"
     )
+    parser.add_argument(
+        "--column-group",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar="COLUMNS",
+        help="one instrument's columns: names, ranges such as 1100..2498, or patterns such as 'lab_*'; "
+        "repeat it for each instrument",
+    )
 
     related = parser.add_argument_group("rows that are related, and would flatter the held-out error")
     either = related.add_mutually_exclusive_group()

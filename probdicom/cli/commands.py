@@ -107,7 +107,9 @@ def _fit(arguments: Namespace, table: Table, parsed: Parsed) -> tuple[Any, "Asse
     from probdicom.cli.report.assessment import assess
 
     model = steps.fitted(arguments, parsed)
-    return model, assess(model, parsed, table.row_numbers, arguments.level)
+    # The gain takes a second fit, which a report or a saved model needs anyway.
+    measure_gain = bool(arguments.report or arguments.command == "fit" or model._model.views.latent)
+    return model, assess(model, parsed, table.row_numbers, arguments.level, measure_gain)
 
 
 def _predictions(model: Any, inputs: pd.DataFrame, level: float) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import probdicom
+from probdicom.cli.column_groups import column_groups
 from probdicom.cli.tables.reading import Parsed, read_labelled
 from probdicom.cli.tables.table import Table
 from probdicom.cli.tables.text import quoted
@@ -21,7 +22,10 @@ def read(arguments: Namespace, outputs: list[Path], needs_labels: bool = True) -
     check_destinations(outputs, [arguments.table])
     table = Table(arguments.table, [arguments.target], arguments.sheet, arguments.encoding)
     roles = arguments.ignore, arguments.group, arguments.time
-    return table, read_labelled(table, arguments.target, conventions(arguments), *roles, needs_labels=needs_labels)
+    parsed = read_labelled(table, arguments.target, conventions(arguments), *roles, needs_labels=needs_labels)
+    parsed.column_groups = column_groups(arguments.column_group, table.names, list(parsed.inputs))
+    parsed.account |= {f"column group {number}": own for number, own in enumerate(parsed.column_groups.values(), 1)}
+    return table, parsed
 
 
 def estimator(arguments: Namespace) -> Any:
@@ -31,7 +35,7 @@ def estimator(arguments: Namespace) -> Any:
 
 
 def fitted(arguments: Namespace, parsed: Parsed) -> Any:
-    model = estimator(arguments)
+    model = estimator(arguments).set_params(column_groups=parsed.column_groups or None)
 
     def keep(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         warn([str(message)])

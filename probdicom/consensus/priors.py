@@ -150,11 +150,15 @@ class SharedErrors(Prior):
     """The default method's. Views of one table err together, so how many agree says nothing of the error's size.
 
     The weights and the size therefore have sites of their own. In place of the inputs it reads cues to that size,
-    such as the views' doubt and disagreement.
+    such as the views' doubt and disagreement. In the prior on the weights, the first `as_one` views count as one.
     """
 
+    as_one: int = 1
+
     def scales(self, x: Tensor, n_views: int) -> tuple[Tensor, Tensor]:
-        weights = pyro.sample("weights", Dirichlet(x.new_full((n_views,), _CONCENTRATION)))
+        concentration = x.new_full((n_views,), _CONCENTRATION)
+        concentration[: self.as_one] /= self.as_one
+        weights = pyro.sample("weights", Dirichlet(concentration))
         slopes = pyro.sample("slopes", Normal(x.new_zeros(x.shape[1]), _SLOPE_SCALE).to_event(1))
         level = pyro.sample("level", Normal(x.new_tensor(-1.0), 3.0))
         size = torch.exp(x @ slopes + level)

@@ -58,13 +58,17 @@ class Encoder:
         medians = np.nanmedian(numbers[:, kept], axis=0).clip(low[kept], high[kept])  # the blanks may lie far away
         return cls(sources, columns, kept, medians, patterns.index.to_numpy(np.int64))
 
-    def left_out(self, table: pd.DataFrame) -> list[str]:
-        """The names of the columns of text that vary in `table`, yet give the views nothing."""
+    def origins(self, table: pd.DataFrame) -> np.ndarray:
+        """The column of `table` behind each output, but for the indicators of being missing, which come last."""
         widths = [
-            column(plain(table.iloc[:1, index])).shape[1]
+            1 if isinstance(column, Number) else column(plain(table.iloc[:1, index])).shape[1]
             for index, column in zip(self.sources, self.columns, strict=True)
         ]
-        used = {*np.repeat(self.sources, widths)[self.kept], *self._many_levelled()}
+        return np.repeat(self.sources, widths)[self.kept]
+
+    def left_out(self, table: pd.DataFrame) -> list[str]:
+        """The names of the columns of text that vary in `table`, yet give the views nothing."""
+        used = {*self.origins(table), *self._many_levelled()}
         text = {index for index, column in zip(self.sources, self.columns, strict=True) if isinstance(column, Category)}
         return [table.columns[index] for index in sorted(text - used) if table.iloc[:, index].nunique() > _FEW_VALUES]
 

@@ -68,6 +68,7 @@ class Consensus:
         y: np.ndarray,
         fold: np.ndarray,
         advance: Callable[[], Any] = lambda: None,
+        general: int | None = None,
     ) -> tuple["Consensus", Label]:
         """The consensus, and the distribution of each label under a prior that was fitted to the other folds.
 
@@ -78,12 +79,20 @@ class Consensus:
         blank = cls(FittedPrior(prior, n_views, {}), Cues.of(held_out, y) if isinstance(prior, SharedErrors) else None)
         sites = latent_sites(prior, blank.inputs(held_out), n_views)
 
-        fitted, mode = most_probable(blank.model(held_out, y), sites)
+        def model(rows: np.ndarray) -> PriorModel:
+            own, readings = prior, held_out.take(rows)
+            if general and isinstance(prior, SharedErrors):
+                # Where a later view beats all the general ones, their number alone must not win them weight.
+                errors = np.ma.masked_invalid(np.square(readings.views.mean(0) - y[rows, None])).mean(0)
+                own = replace(prior, as_one=general) if errors.argmin() >= general else prior
+            return replace(blank, fitted=FittedPrior(own, n_views, {})).model(readings, y[rows])
+
+        fitted, mode = most_probable(model(np.full(len(y), True)), sites)
         whole = replace(blank, fitted=fitted)
         parts = torch.empty(len(_Parts._fields), len(y), dtype=torch.float64, device="cpu")
         for held in (fold == index for index in np.unique(fold)):
             advance()
-            fitted, _ = most_probable(blank.model(held_out.take(~held), y[~held]), sites, near=mode)
+            fitted, _ = most_probable(model(~held), sites, near=mode)
             parts[:, np.flatnonzero(held).tolist()] = torch.stack(
                 replace(blank, fitted=fitted)._parts(held_out.take(held))
             )
@@ -120,6 +129,9 @@ class Consensus:
 
     def _parts(self, readings: Readings) -> _Parts:
         assumed = self.fitted.assumptions(self.inputs(readings))
+        if self.cues is not None and (missing := np.isnan(readings.views[0])).any():
+            relief = self.cues.relief(missing, assumed["scales"].double().numpy() ** -2)
+            assumed["scales"] = assumed["scales"] * torch.from_numpy(relief)[:, None]
         f_c, y_scale = consensus_of(torch.from_numpy(readings.views), assumed), assumed["y_scale"].double()
         if readings.astray is not None and readings.astray.any():
             # Each view's error grows by that much, so those that stray least count for more.

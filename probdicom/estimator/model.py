@@ -45,7 +45,7 @@ class Model:
         total = len(np.unique(trained.fold)) * targets.shape[1]
         with tqdm(total=total, desc="weighing views", unit="fit", delay=2, leave=False, disable=not verbose) as bar:
             fits = [
-                Consensus.fit(prior, trained.held_out.of_target(target), y, trained.fold, bar.update)
+                Consensus.fit(prior, trained.held_out.of_target(target), y, trained.fold, bar.update, trained.general)
                 for target, y in enumerate(((observed - loc) / scale).T)
             ]
         mean, std = _in_units([label for _, label in fits], trained.views)
@@ -138,7 +138,7 @@ class Model:
 
     def _drawn(self, table: pd.DataFrame, draws: slice) -> Readings:
         assert self.familiar is not None
-        views, doubts, x, _ = self.views(self.familiar.completed(table, draws))
+        views, doubts, x, _ = self.views(self.familiar.completed(table, draws), table.isna().to_numpy())
         doubts, x = (part.reshape(len(part) // len(table), len(table), *part.shape[1:]).mean(0) for part in (doubts, x))
         return Readings(views.reshape(-1, len(table), *views.shape[2:]), doubts, x)
 

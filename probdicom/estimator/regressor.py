@@ -18,8 +18,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from probdicom.blanks.cautions import cautions
 from probdicom.consensus import Prior
+from probdicom.encoding.column_groups import ColumnGroups
 from probdicom.encoding.detected import Detections
 from probdicom.estimator import estimation, fitting, inputs, storage, suggestion
+from probdicom.estimator.gain import paired_gain
 from probdicom.estimator.held_out import HeldOut, root_mean_square
 from probdicom.estimator.job import Job
 from probdicom.estimator.model import Model
@@ -48,6 +50,9 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         one per view, from (rows, inputs) to (rows, targets) in standardised units. Both are copied.
     prior
         The assumption about noise: one from `probdicom.consensus`, or your own. None is the method's.
+    column_groups
+        The table's instruments, as in {"nir": [...], "lab": [...]}: columns by name, or by position in an array.
+        Each group gets views of its own, and the unlabelled rows teach them to agree.
     effort
         For "auto": a factor on its numbers of steps and trees. 0.1 gives a quick, rough fit.
     random_state, device, verbose
@@ -78,9 +83,9 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         The error on labels that were held out. With several targets, this and the next two have one more axis.
     views_
         Arrays with an entry per view: view (its name), weight (its mean over the held-out rows) and held_out_rmse.
-    unlabelled_gain_
-        For "auto": the share by which the unlabelled rows lowered `held_out_rmse_`. It takes a second fit,
-        which is made when it is first asked for or saved.
+    unlabelled_gain_, unlabelled_gain_interval_
+        For "auto": the share by which the unlabelled rows lowered `held_out_rmse_`, and the ends of its 95 % interval.
+        They take a second fit, which is made when one is first asked for or saved.
     kappa_div_, kappa_csc_
         For the paper's methods: the chosen weights.
     search_
@@ -98,6 +103,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         method: str = "auto",
         *,
         views: Sequence[Any] | None = None,
+        column_groups: ColumnGroups | None = None,
         effort: float = 1.0,
         augment: Augmentation | None = None,
         prior: Prior | None = None,
@@ -118,6 +124,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     ) -> None:
         self.method = method
         self.views = views
+        self.column_groups = column_groups
         self.effort = effort
         self.augment = augment
         self.prior = prior
@@ -147,7 +154,9 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         intervals are calibrated by predicting later labels from earlier ones.
         """
         method, device = method_of(self), resolve_device(self.device)
-        for name in [name for name in vars(self) if name.endswith("_") or name in ("_model", "_without_blanks")]:
+        for name in [
+            name for name in vars(self) if name.endswith("_") or name in ("_model", "_without_blanks", "_gain")
+        ]:
             delattr(self, name)  # a failed fit must not leave an old model behind new column names
         # None must not advance NumPy's global generator.
         random = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
@@ -171,11 +180,18 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
     @cached_property
     def unlabelled_gain_(self) -> Any:
+        return self._by_target(self._gain[0])
+
+    @cached_property
+    def unlabelled_gain_interval_(self) -> np.ndarray:
+        return np.stack([self._by_target(end) for end in self._gain[1:]], -1)
+
+    @cached_property
+    def _gain(self) -> np.ndarray:
         if not hasattr(self, "_without_blanks"):
             raise AttributeError("unlabelled_gain_ needs a fitted model of method='auto'.")
         alone = self._model if self._without_blanks is None else self._without_blanks()
-        before, after = (root_mean_square(model.residuals.errors) for model in (alone, self._model))
-        return self._by_target((before - after) / np.where(before > 0, before, 1))
+        return paired_gain(alone.residuals.errors, self._model.residuals.errors, self._model.residuals.group)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The consensus for each row and, with `return_std`, the standard deviation of a new label around it."""
@@ -280,7 +296,8 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         The file holds the labels, the labelled rows' inputs, and the categories and words that repeat.
         """
         check_is_fitted(self, "_model")
-        getattr(self, "unlabelled_gain_", None)  # measured now: the file cannot hold what that takes
+        for name in "unlabelled_gain_", "unlabelled_gain_interval_":
+            getattr(self, name, None)  # measured now: the file cannot hold what that takes
         storage.save(self, path, getattr(self, "notes_", None) if notes is None else notes)
 
     def __sklearn_tags__(self) -> Tags:
@@ -315,11 +332,12 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     def _describe(self, trained: Trained) -> None:
         model = self._model
         errors = model.predictions(trained.held_out) - model.residuals.observed[..., None]
+        read = ~np.isnan(errors)  # a view of a group is missing from the rows that lack it
         weights = [consensus.weights(own).mean(0) for consensus, own in model.by_target(trained.held_out)]
         self.views_ = {
             "view": np.array(trained.names),
             "weight": self._by_target(np.column_stack(weights)),
-            "held_out_rmse": self._by_target(root_mean_square(errors).T),
+            "held_out_rmse": self._by_target((root_mean_square(np.nan_to_num(errors)) / read.mean(0) ** 0.5).T),
         }
         self.held_out_rmse_ = self._by_target(root_mean_square(model.residuals.errors))
         for name, value in trained.attributes.items():

@@ -18,7 +18,7 @@ from probdicom.views.neural.search import Search
 from probdicom.views.readings import Method
 from probdicom.views.tabular.method import DefaultMethod
 
-_SHARED = ("method", "views", "prior", "random_state", "device", "verbose")
+_SHARED = ("method", "views", "prior", "column_groups", "random_state", "device", "verbose")
 
 
 def changed_settings(model: Any) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def _default_method(model: Any, changed: list[str]) -> DefaultMethod:
             "With method='auto', views must be a list of scikit-learn regressors. "
             "For M PyTorch modules, name a method: 'dicom-n-M' or 'bayes-n-M'."
         )
-    return DefaultMethod(model.prior or SharedErrors(), views, float(model.effort), model.verbose)
+    return DefaultMethod(model.prior or SharedErrors(), views, float(model.effort), model.verbose, model.column_groups)
 
 
 def _paper_method(model: Any, changed: list[str]) -> PaperMethod:
@@ -75,4 +75,4 @@ def _paper_method(model: Any, changed: list[str]) -> PaperMethod:
     shared = {field.name: getattr(model, field.name) for field in fields(Search) if hasattr(model, field.name)}
     shared["prior"] = model.prior or Prior()
     search = Search(architecture, **shared)
-    return PaperMethod(search, model.kappa_div, model.kappa_csc, model.validation_fraction)
+    return PaperMethod(search, model.kappa_div, model.kappa_csc, model.validation_fraction, model.column_groups)

@@ -14,6 +14,7 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
+import pandas as pd
 import torch
 from pyro.distributions import Normal
 
@@ -37,7 +38,20 @@ from probdicom.views.neural.architectures import parse_architecture
 from probdicom.views.neural.method import NeuralViews
 from probdicom.views.neural.networks import MultiBranch
 from probdicom.views.readings import Readings
-from probdicom.views.tabular import gaussian_process, lens, linear, networks, training_set, trees, warping
+from probdicom.views.tabular import (
+    agreeing,
+    canonical,
+    factors,
+    gaussian_process,
+    head,
+    latent,
+    lens,
+    linear,
+    networks,
+    training_set,
+    trees,
+    warping,
+)
 from probdicom.views.tabular.method import TabularViews
 
 FORMAT, VERSION = "probdicom model", 2
@@ -70,6 +84,13 @@ _KINDS: dict[str, Any] = {
     "linear model": linear.Linear,
     "lens": lens.Lens,
     "views through lenses": training_set.Through,
+    "latent views": latent.LatentViews,
+    "factor reader": latent.FactorReader,
+    "group reader": latent.GroupReader,
+    "factors": factors.Factors,
+    "projection": canonical.Projection,
+    "group's network": agreeing.Network,
+    "head": head.Head,
     "residuals": held_out.Residuals,
     "scaling": scaling.Scaling,
     "fitted prior": FittedPrior,
@@ -165,12 +186,13 @@ def _describe_networks(views: Any) -> dict[str, Any]:
     method = (
         f"{'dicom' if plain is views else 'bayes'}-{'b' if isinstance(plain, MultiBranch) else 'n'}-{plain.n_views}"
     )
-    return {"method": method, "weights": dict(views.state_dict())}
+    return {"method": method, "weights": dict(views.state_dict()), "columns": getattr(plain, "columns", None)}
 
 
 def _neural_views(networks: dict[str, Any], scaling: scaling.Scaling, seed: int, gpu: None = None) -> NeuralViews:
     with seeded(0), torch.device("cpu"):
-        built = parse_architecture(networks["method"]).build(len(scaling.x_loc), len(scaling.y_loc), runs=1)
+        architecture = replace(parse_architecture(networks["method"]), columns=networks.get("columns"))
+        built = architecture.build(len(scaling.x_loc), len(scaling.y_loc), runs=1)
     built.float().load_state_dict(networks["weights"])
     return NeuralViews(built.eval(), scaling, seed)
 
@@ -191,7 +213,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if type(value) in _NAMES:
         names = value._fields if isinstance(value, tuple) else [field.name for field in fields(value)]  # type: ignore[attr-defined]
         return {"kind": _NAMES[type(value)], "fields": {name: _encode(getattr(value, name), arrays) for name in names}}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | range | pd.Index | pd.Series):
         return [_encode(item, arrays) for item in value]
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}

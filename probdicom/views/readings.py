@@ -38,7 +38,8 @@ class FittedViews(Protocol):
 
     def encode(self, table: pd.DataFrame) -> np.ndarray: ...
 
-    def __call__(self, table: pd.DataFrame) -> Readings: ...
+    def __call__(self, table: pd.DataFrame, drawn: np.ndarray | None = None) -> Readings:
+        """`table` may be several copies of some rows, one below the other, whose cells `drawn` differ between them."""
 
 
 class Trained(NamedTuple):
@@ -50,6 +51,7 @@ class Trained(NamedTuple):
     rows: np.ndarray  # the positions of those rows in the table
     fold: np.ndarray  # rows of one fold were held out together
     attributes: dict[str, Any]  # whatever else the estimator should show, by name
+    general: int | None = None  # how many of the views any table gets, if more follow them
 
 
 class Method(Protocol):

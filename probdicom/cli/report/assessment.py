@@ -38,12 +38,13 @@ class Assessment:
     cautions: np.ndarray  # for every row of the table; empty for the labelled ones
     blanks: int
     as_blanks: AsBlanks | None  # if the blanks differ from the labels in a way that held-out labels can show
+    gain: tuple[float, ...] | None = None  # from the blanks, and the ends of its interval, if that was measured
 
     def rmse(self, name: str) -> float:
         return float(root_mean_square(self.errors[name]))
 
 
-def assess(model: Any, parsed: Parsed, row_numbers: np.ndarray, level: float) -> Assessment:
+def assess(model: Any, parsed: Parsed, row_numbers: np.ndarray, level: float, measure_gain: bool = True) -> Assessment:
     held_out = model.held_out(level)
     observed = held_out.observed
     encoded = model.encode(parsed.inputs.iloc[held_out.rows])
@@ -69,6 +70,7 @@ def assess(model: Any, parsed: Parsed, row_numbers: np.ndarray, level: float) ->
         cautions=cautions,
         as_blanks=_as_blanks(model, errors["mean"], parsed.inputs.iloc[blanks[:: 1 + len(blanks) // _SAMPLED_BLANKS]]),
         blanks=len(blanks),
+        gain=(model.unlabelled_gain_, *model.unlabelled_gain_interval_) if measure_gain else None,
     )
 
 

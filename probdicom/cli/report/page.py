@@ -11,7 +11,7 @@ from probdicom import __version__
 from probdicom.cli.report.assessment import Assessment, covered
 from probdicom.cli.report.figure import predicted_against_observed
 from probdicom.cli.report.importance import importances
-from probdicom.cli.report.verdict import number, percent, verdict
+from probdicom.cli.report.verdict import gain_from_blanks, number, percent, verdict
 from probdicom.cli.tables.reading import Parsed
 
 LISTED = 15  # rows of any one table on the page
@@ -32,7 +32,7 @@ def render(model: Any, parsed: Parsed, assessment: Assessment, source: str) -> s
         figure=predicted_against_observed(assessment.held_out),
         coverage=_coverage(assessment.held_out),
         views=pd.DataFrame(model.views_).sort_values("weight", ascending=False),
-        gain=model.unlabelled_gain_,
+        gain=gain_from_blanks(assessment.gain),
         importances=importances(model, parsed.inputs),
         cautions=_cautions(assessment),
     )

@@ -26,6 +26,8 @@ def verdict(assessment: Assessment) -> list[str]:
         lines.append("That is too few: errors differ from fold to fold, so the intervals may fail on new rows too.")
     if assessment.linear_wins and assessment.rmse("linear") < (1 - _LEAST_GAIN) * assessment.rmse("model"):
         lines.append("A linear model does better here.")
+    if assessment.blanks:
+        lines.append(gain_from_blanks(assessment.gain))
     if as_blanks := assessment.as_blanks:
         lines.append(
             f"{as_blanks.how}, the error is {number(as_blanks.rmse)}, and the mean's {number(as_blanks.mean_rmse)}. "
@@ -45,6 +47,20 @@ def verdict(assessment: Assessment) -> list[str]:
             "these errors are too low: pass --time or --group."
         )
     return lines
+
+
+def gain_from_blanks(gain: tuple[float, ...] | None) -> str:
+    if gain is None:
+        return "On a table like this the blank rows teach the model little or nothing; --report measures how much."
+    share, low, high = (round(100 * value) for value in gain)
+    if gain[1] > 0 and low:
+        return f"Learning from the blank rows lowered the error by {share} % (95 % interval: {low} to {high} %)."
+    if gain[2] < 0 and high:
+        return f"Learning from the blank rows raised the error by {-share} % (95 % interval: {-high} to {-low} %)."
+    return (
+        f"Learning from the blank rows made no clear difference: it changed the error by {-share:+} % "
+        f"(95 % interval: {-high:+} to {-low:+} %)."
+    )
 
 
 def count_cautions(cautions: np.ndarray, total: int, noun: str) -> list[str]:

@@ -44,6 +44,7 @@ class Parsed:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None  # whose stretches the groups then are
     held_out_by: str = "in random folds"
+    column_groups: dict[str, list[str]] = field(default_factory=dict)
 
 
 def added_names(target: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
 
@@ -18,13 +18,25 @@ class Architecture:
     bayesian: bool = False
     modules: Sequence[nn.Module] | None = None
     augment: Augmentation | None = None
+    columns: Sequence[Sequence[int]] | None = None  # those that each view reads, if not all
+
+    def on_groups(self, groups: Sequence[Sequence[int]]) -> "Architecture":
+        """The networks take the groups of columns in turn."""
+        if self.branched or self.n_views < len(groups):
+            raise ValueError(
+                f"The {len(groups)} column groups each need a network of their own: "
+                f"use method='dicom-n-{len(groups)}' or 'bayes-n-{len(groups)}', or more networks."
+            )
+        return replace(self, columns=[groups[view % len(groups)] for view in range(self.n_views)])
 
     def build(self, inputs: int, outputs: int, runs: int) -> nn.Module:
         views: nn.Module
         if self.modules is not None:
-            views = ModuleViews([local_copy(module) for module in self.modules], outputs, self.augment)
+            views = ModuleViews([local_copy(module) for module in self.modules], outputs, self.augment, self.columns)
+        elif self.branched:
+            views = MultiBranch(inputs, outputs, self.n_views, runs, self.augment)
         else:
-            views = (MultiBranch if self.branched else MultiNetwork)(inputs, outputs, self.n_views, runs, self.augment)
+            views = MultiNetwork(inputs, outputs, self.n_views, runs, self.augment, self.columns)
         return BayesianNetwork(views) if self.bayesian else views
 
 

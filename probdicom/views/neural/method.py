@@ -1,7 +1,7 @@
 """The paper's methods: the best networks of a grid of κ, and their readings of the validation rows."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from probdicom.consensus.potentials import is_gaussian
 from probdicom.consensus.priors import Prior
+from probdicom.encoding.column_groups import ColumnGroups, positions_of
 from probdicom.encoding.scaling import Scaling
 from probdicom.training.scope import seeded
 from probdicom.views.neural.bayesian import BayesianNetwork
@@ -43,7 +44,7 @@ class NeuralViews:
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         return self.scaling.inputs(_finite(table)).numpy()
 
-    def __call__(self, table: pd.DataFrame) -> Readings:
+    def __call__(self, table: pd.DataFrame, drawn: np.ndarray | None = None) -> Readings:
         networks, x = self.networks, self.scaling.inputs(_finite(table))
         if self.gpu is not None and self.gpu < torch.cuda.device_count():
             networks, x = deepcopy(networks).cuda(self.gpu), x.cuda(self.gpu)
@@ -57,6 +58,7 @@ class PaperMethod:
     kappa_div: ArrayLike
     kappa_csc: ArrayLike
     validation_fraction: float
+    column_groups: ColumnGroups | None = None
 
     @property
     def prior(self) -> Prior:
@@ -70,7 +72,9 @@ class PaperMethod:
         random: np.random.RandomState,
         device: torch.device,
     ) -> Trained:
-        n_views = self.search.architecture.n_views
+        search, n_views = self.search, self.search.architecture.n_views
+        if named := [own.tolist() for own in positions_of(self.column_groups, table.columns).values()]:
+            search = replace(search, architecture=search.architecture.on_groups(named))
         rows, validation, scaling, seed, held_out = prepare(
             _finite(table),
             targets,
@@ -81,7 +85,7 @@ class PaperMethod:
             robust=not is_gaussian(self.prior.label_potential),
             keep_unlabelled=n_views > 1,
         )
-        networks, runs = self.search.fit(self.kappa_div, self.kappa_csc, rows, validation, seed)
+        networks, runs = search.fit(self.kappa_div, self.kappa_csc, rows, validation, seed)
         views, held_out = NeuralViews(networks, scaling, seed, device.index), np.sort(held_out)
         best = {f"{name}_": runs[name][runs["validation_loss"].argmin()].item() for name in ("kappa_div", "kappa_csc")}
         group = groups[np.flatnonzero(~np.isnan(targets[:, 0])).searchsorted(held_out)]

@@ -16,17 +16,29 @@ BRANCH_NOISE = GaussianNoise(0.01)
 
 
 class MultiNetwork(Views):
-    """DiCoM-N: M networks, each reading its own augmentation of the row."""
+    """DiCoM-N: M networks, each reading its own augmentation of the row, or of its own `columns` of it."""
+
+    masks: Tensor | None
 
     def __init__(
-        self, inputs: int, outputs: int, n_views: int, runs: int = 1, augment: Augmentation | None = None
+        self,
+        inputs: int,
+        outputs: int,
+        n_views: int,
+        runs: int = 1,
+        augment: Augmentation | None = None,
+        columns: Sequence[Sequence[int]] | None = None,
     ) -> None:
         super().__init__(n_views, NETWORK_NOISE if augment is None else augment)
+        self.columns = columns
+        masks = columns and torch.stack([torch.isin(torch.arange(inputs), torch.tensor(own)) for own in columns])
+        self.register_buffer("masks", masks, persistent=False)
         self.body = StackedMLP(runs, n_views, inputs, *BODY_WIDTHS, relu=True)
         self.head = _head(runs, n_views, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         copies = torch.stack([self.augmented(x, view) for view in range(self.n_views)])  # (M, rows, inputs)
+        copies = copies if self.masks is None else copies * self.masks[:, None]
         return self.head(self.body(copies)).movedim(1, -1)
 
     def feature_layers(self) -> list[tuple[nn.Module, nn.Module]]:
@@ -54,17 +66,23 @@ class MultiBranch(Views):
 
 
 class ModuleViews(Views):
-    """One view per module, alike or not, as a single run. Each maps (rows, inputs) to (rows, outputs)."""
+    """One view per module, alike or not, as one run. Each maps (rows, inputs or its `columns`) to (rows, outputs)."""
 
-    def __init__(self, modules: Sequence[nn.Module], outputs: int, augment: Augmentation | None = None) -> None:
+    def __init__(
+        self,
+        modules: Sequence[nn.Module],
+        outputs: int,
+        augment: Augmentation | None = None,
+        columns: Sequence[Sequence[int]] | None = None,
+    ) -> None:
         super().__init__(len(modules), NETWORK_NOISE if augment is None else augment)
-        self.outputs = outputs
+        self.outputs, self.columns = outputs, columns
         self.members = nn.ModuleList(modules)
 
     def forward(self, x: Tensor) -> Tensor:
         views = []
         for index, member in enumerate(self.members):
-            view = member(self.augmented(x, index))
+            view = member(self.augmented(x if self.columns is None else x[:, list(self.columns[index])], index))
             if view.shape[:1] != x.shape[:1] or view.shape[1:].numel() != self.outputs:
                 raise ValueError(
                     f"views[{index}] returned shape {tuple(view.shape)} for {len(x)} rows; "

@@ -1,0 +1,85 @@
+"""What the unlabelled rows are worth: the default estimator with and without them, beside PCA, PLS and CCA.
+
+The tables Nt, Ciso and CEC are NIRsoil's targets, and need --nirsoil (see docs/results/unlabelled.md).
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+from studies import study
+from studies.paired import ratio
+from studies.rivals.data import DEVELOPMENT, TASKS
+from studies.rivals.shapes import SOIL
+from studies.unlabelled.cell import run
+from studies.unlabelled.tables import MADE
+
+CURVES = ["all rows", "labels alone", "PCA + ridge", "PLS", "CCA + ridge"]
+OTHERS = ["general views", "groups not named", "group networks"]
+
+
+def report(results: pd.DataFrame) -> pd.DataFrame:
+    rows = {}
+    for key, runs in results.groupby(["dataset", "labels"], sort=False):
+        runs = runs.drop(columns=["dataset", "labels", "seed"]).dropna(axis="columns", how="all")
+        rivals = [name for name in CURVES[1:] + OTHERS if name in runs]
+        rows[key] = {"splits": len(runs), **runs.mean().map("{:.3f}".format)}
+        rows[key] |= {f"over {name}": ratio(runs["all rows"] / runs[name]) for name in rivals}
+    return pd.DataFrame(rows).fillna("")
+
+
+def figure(results: pd.DataFrame) -> Figure:
+    """Each curve is a mean over the splits that every number of labels has, so that its points compare."""
+    tables = results.groupby("dataset", sort=False)
+    columns = min(len(tables), 4)
+    rows = -(-len(tables) // columns)
+    drawn = Figure(figsize=(1 + 2.8 * columns, 0.6 + 2.6 * rows), layout="constrained")
+    lines = {}
+    for index, (dataset, runs) in enumerate(tables, 1):
+        shared = runs.groupby("seed").labels.transform("size") == runs.labels.nunique()
+        means = runs[shared].groupby("labels").mean(numeric_only=True).dropna(axis="columns")
+        axes = drawn.add_subplot(rows, columns, index, xscale="log", title=dataset, xlabel="labels")
+        for colour, name in enumerate(CURVES):
+            if name in means:
+                (lines[name],) = axes.plot(means[name], "o-" if colour < 2 else ".:", color=f"C{colour}")
+        axes.set_xticks(means.index, means.index)
+        axes.set(ylim=(0, 1.25), ylabel="" if (index - 1) % columns else "RMSE over the label's deviation")
+        axes.minorticks_off()
+    drawn.legend(lines.values(), lines, loc="outside upper center", ncols=min(len(lines), 1 + columns), frameon=False)
+    return drawn
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = study.argument_parser(__doc__, out="results/unlabelled", seeds=range(20, 201, 20))
+    tables = [*MADE, *SOIL, *DEVELOPMENT, *TASKS]
+    parser.add_argument("--datasets", nargs="+", choices=tables, help="(default: all that can be had)")
+    parser.add_argument("--labels", type=study.at_least(10), nargs="+", default=[20, 40, 100, 200, 400])
+    parser.add_argument("--nirsoil", type=Path, metavar="CSV", help="the columns Nt, Ciso and CEC, and the spectrum's")
+    parser.add_argument("--rows", type=study.at_least(10), default=3000, help="of a made table (default: 3000)")
+    parser.add_argument("--effort", type=float, default=1.0, help="the estimator's effort (default: 1)")
+    study.add_jobs(parser)
+    args = parser.parse_args(argv)
+    datasets = args.datasets or [name for name in tables if args.nirsoil or name not in SOIL]
+    if set(datasets) & set(SOIL) and not (args.nirsoil and args.nirsoil.is_file()):
+        parser.error("NIRsoil's targets need --nirsoil to name a file")
+    cells = [
+        {"dataset": name, "labels": labels, "seed": seed}
+        for seed in args.seeds
+        for name in datasets
+        for labels in args.labels
+    ]
+    settings = {"rows": args.rows, "effort": args.effort}
+    fit = partial(run, nirsoil=args.nirsoil, device=str(args.device), **settings)
+    finished, status = study.run_cells(fit, cells, settings, args)
+    results = pd.DataFrame(finished)
+    print("Test RMSE over the label's deviation. Ratios are paired, with `all rows` on top.")
+    for _, own in results.groupby("dataset", sort=False):
+        print(report(own).to_string(), end="\n\n")
+    study.write(args.out, results=results, curves=figure(results))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,49 @@
+"""From the groups of columns that a user names to their positions."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+ColumnGroups = Mapping[str, Collection[Any]]
+REST = "other columns"
+
+
+def positions_of(groups: ColumnGroups | None, columns: pd.Index) -> dict[str, np.ndarray]:
+    """Whole numbers are positions, unless all of them name columns. A lone group gets the other columns as a second."""
+    if groups is None:
+        return {}
+    if not (isinstance(groups, Mapping) and groups and all(map(_is_list, groups.values()))):
+        raise ValueError(
+            "column_groups must give each group's name a list of columns that is not empty, "
+            "as in {'nir': ['1100', '1102'], 'lab': ['pH', 'clay']}."
+        )
+    named = {str(name): position for position, name in enumerate(columns)}
+    by_position = any(str(item) not in named for own in groups.values() for item in own if _is_whole(item))
+
+    def position(item: Any, group: str) -> int:
+        found = (item if 0 <= item < len(named) else None) if by_position and _is_whole(item) else named.get(str(item))
+        if found is None:
+            raise ValueError(f"column_groups[{group!r}] holds {item}, which is none of the {len(named)} columns of X.")
+        return found
+
+    found = {str(name): np.unique([position(item, name) for item in own]) for name, own in groups.items()}
+    used = Counter(np.concatenate(list(found.values())))
+    if twice := [column for column, count in used.items() if count > 1]:
+        raise ValueError(f"Column {columns[twice[0]]!r} is in two column groups. Each may be in one.")
+    if len(found) == 1:
+        if len(used) == len(columns):
+            raise ValueError("One column group holds every column. Name two or more, or leave some columns out of it.")
+        found[REST] = np.setdiff1d(np.arange(len(columns)), list(used))
+    return found
+
+
+def _is_list(columns: Any) -> bool:
+    return isinstance(columns, Collection) and not isinstance(columns, str) and len(columns) > 0
+
+
+def _is_whole(item: Any) -> bool:
+    return isinstance(item, Integral) and not isinstance(item, bool)

@@ -1,0 +1,21 @@
+"""What the unlabelled rows gained, from the held-out errors of two fits on the same folds."""
+
+import numpy as np
+from scipy.stats import t as student
+
+from probdicom.estimator.held_out import root_mean_square
+
+
+def paired_gain(alone: np.ndarray, errors: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """The share by which the RMSE of `errors` lies below that of `alone`, and the ends of its 95 % interval.
+
+    The interval is the delta method's for the logarithm of their ratio. A `group` counts once, as its rows err
+    together. Shapes: (rows, targets), twice, and (rows,) -> (3, targets).
+    """
+    before, after = (root_mean_square(own) for own in (alone, errors))
+    differences = np.square(errors / np.where(after > 0, after, 1)) - np.square(alone / np.where(before > 0, before, 1))
+    sums = np.array([np.bincount(group, own) for own in differences.T])  # (targets, groups)
+    groups = sums.shape[1]
+    margin = student.ppf(0.975, groups - 1) * 0.5 * np.sqrt(groups) * sums.std(1, ddof=1) / len(group)
+    ratio = np.where(before > 0, after / np.where(before > 0, before, 1), 1)
+    return 1 - ratio * np.exp([0 * margin, margin, -margin])
