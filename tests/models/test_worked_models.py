@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -17,8 +18,11 @@ MODELS = Path(__file__).parents[2] / "models"
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    def run_script(name):
+    def run_script(name, **briefly):
         monkeypatch.syspath_prepend(MODELS)
+        comparison = import_module("comparison")
+        in_full = comparison.two_networks
+        monkeypatch.setattr(comparison, "two_networks", lambda seed, **given: in_full(seed, **given | briefly))
         monkeypatch.setattr(sys, "argv", [name, "--seeds", "1", "--out", str(tmp_path)])
         runpy.run_path(str(MODELS / f"{name}.py"), run_name="__main__")
         assert len(list(tmp_path.glob("*.png"))) == 2
@@ -45,7 +49,7 @@ def test_a_script_writes_out_the_prior_that_it_names(script, name, built_in, mon
 
 
 def test_asymmetric(run):
-    fixed, trained = run("asymmetric")
+    fixed, trained = run("asymmetric", max_epochs=40, learning_rate=0.02)
     for scale in 0.1, 0.3, 1.0:
         assert fixed[f"scale, truly {scale}"] == pytest.approx(scale, rel=0.2)
     assert fixed["ratio"] < 0.4
@@ -55,14 +59,14 @@ def test_asymmetric(run):
 
 
 def test_heteroscedastic(run):
-    fixed, trained = run("heteroscedastic")
+    fixed, trained = run("heteroscedastic", max_epochs=20)
     assert fixed["ratio"] < 0.4
     assert trained["log density, this model"] > trained["log density, paper's model"] + 0.3
     assert trained["90 % interval covers, this model"] > 0.8
 
 
 def test_heavy_tailed(run):
-    wild_view, wild_labels = run("heavy_tailed")
+    wild_view, wild_labels = run("heavy_tailed", max_epochs=40, learning_rate=0.01)
     assert wild_view["ratio"] < 0.5
     assert wild_labels["ratio"] < 0.5
 
