@@ -94,7 +94,7 @@ class BayesianNetwork(nn.Module):
 
     def _prior(self) -> dict[str, Normal]:
         """Scalars, filled on the weights' device: a Python number would be copied there at every step."""
-        zero = self.locs[0].new_zeros(())
+        zero = self.locs[0].data.new_zeros(())
         return {name: Normal(zero, zero.new_full((), scale)) for name, scale in self.prior_scales.items()}
 
     def _draw(self, distributions: dict[str, Normal]) -> dict[str, Tensor]:
@@ -102,7 +102,8 @@ class BayesianNetwork(nn.Module):
         runs = (self.prefix + "runs", self._runs)
         with pyro.plate(*runs, device=self.locs[0].device) if self.stacked else ExitStack():
             for (name, normal), loc in zip(distributions.items(), self.locs, strict=True):
-                whole = normal if normal.batch_shape == loc.shape else normal.expand(loc.shape)
+                shape = loc.data.shape  # NUTS's JIT refuses any use of a parameter, even for its shape
+                whole = normal if normal.batch_shape == shape else normal.expand(shape)
                 drawn[self.prefix + name] = _sample(self.prefix + name, whole.to_event(loc.ndim - self.stacked), loc)
         return drawn
 
