@@ -18,7 +18,7 @@ from probdicom.views.tabular.training_set import splits
 
 _MIN_COLUMNS, _LABELS_PER_COLUMN = 8, 4  # with more labels than that, they find what unlabelled rows would
 _MIN_UNLABELLED, _MIN_ROWS_FOR_NETWORKS = 50, 400
-_ROWS, _MAX_CELLS = (3000, 10_000), 1_500_000
+_ROWS, _MAX_CELLS = (3000, 10_000), 600_000
 _OWN_AXES, _STEPS, _NETWORK_RIDGE = 12, 500, 0.3
 
 
