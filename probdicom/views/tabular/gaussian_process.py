@@ -161,9 +161,9 @@ def _factor(gram: Tensor, extra_noise: Tensor) -> Tensor:
     diagonal = gram.diagonal(dim1=1, dim2=2)
     rounding = torch.finfo(gram.dtype).eps * diagonal.sum(1, keepdim=True)
     diagonal.add_(extra_noise + rounding)
-    for attempt in range(1, 8):
+    for attempt in range(1, 8) if gram.is_cpu else (2, 6, 7):  # a GPU tries thrice, which is faster than asking it
         factor, failed = torch.linalg.cholesky_ex(gram.mT)  # LAPACK reads columns, and the matrix is symmetric
-        if not failed.any():
+        if gram.is_cpu and not failed.any():
             break
         diagonal.add_(rounding * 10**attempt * (failed > 0)[:, None])
     return factor

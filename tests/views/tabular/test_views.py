@@ -15,7 +15,7 @@ from probdicom.views.tabular import kernel, lens, linear, threads
 from probdicom.views.tabular.adam import Adam
 from probdicom.views.tabular.boosting import fit_boosting
 from probdicom.views.tabular.catalogue import BUILT_IN
-from probdicom.views.tabular.gaussian_process import Evidence, GaussianProcess, Sample
+from probdicom.views.tabular.gaussian_process import Evidence, GaussianProcess, Sample, _factor
 from probdicom.views.tabular.levels import fit_effects
 from probdicom.views.tabular.training_set import TrainingSet, assign_folds
 from probdicom.views.tabular.trees import Trees
@@ -215,3 +215,8 @@ def test_folds_are_even_and_split_no_group():
     fold = assign_folds(groups, np.random.RandomState(0))
     assert np.bincount(fold).tolist() == [10] * 5
     assert all(len(set(fold[groups == group])) == 1 for group in range(20))
+
+
+def test_a_factorisation_off_the_cpu_reads_no_value():
+    gram = torch.empty(2, 5, 5, device="meta")  # whose values cannot be read
+    assert _factor(gram, gram[:, 0]).shape == gram.shape
