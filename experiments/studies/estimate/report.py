@@ -47,7 +47,7 @@ def figure(summary: pd.DataFrame) -> Figure:
         coverage.plot(shown[f"{method} covers"], shown.index + offset, "o", ms=5, label=method)
         width.plot(ratio, shown.index + offset, "o", ms=5)
     coverage.axvline(LEVEL, color="black", linewidth=1)
-    coverage.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    coverage.xaxis.set_major_formatter(PercentFormatter(1))
     coverage.set_yticks(shown.index, shown.dataset + ", " + shown.kind)
     coverage.set(xlabel=f"true means that the {LEVEL:.0%} intervals hold", ylim=(len(shown) - 0.5, -0.5))
     width.set(xlabel="width over that from the labels alone", xlim=(0, None))
