@@ -8,7 +8,8 @@ from probdicom.cli.tables.text import find_names, near_name, quoted, tidy
 
 def column_groups(typed: Sequence[Sequence[str]], header: Sequence[str], inputs: Sequence[str]) -> dict[str, list[str]]:
     """Each group, under the name that it was typed by. It keeps only the `inputs` among the `header`'s columns."""
-    groups, usable = {}, set(inputs)
+    groups: dict[str, list[str]] = {}
+    usable = set(inputs)
     for items in typed:
         name = " ".join(items[:3]) + (" …" if len(items) > 3 else "")
         columns = [column for item in items for column in _columns(item, header) if column in usable]

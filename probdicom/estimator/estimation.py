@@ -59,8 +59,8 @@ class Census:
         size, labels = np.where(size > 0, size, np.nan), np.bincount(part[~blank], minlength=parts)
         unlike = np.bincount(part[blank], weight[blank] * self.unlike, parts) / size
         notes = [
-            self._note(*facts, parts) if has_blanks else ""
-            for has_blanks, *facts in zip(unknown > 0, labels, means.units, alone, unlike, strict=True)
+            self._note(labels[own], means.units[own], alone[own], unlike[own], parts) if unknown[own] > 0 else ""
+            for own in range(parts)
         ]
         averages = dict(zip(("mean", "lower", "upper"), (each / size for each in totals.values()), strict=True))
         return pd.DataFrame({"rows": np.bincount(part), "labels": labels} | averages | totals | {"note": notes}, index)

@@ -86,6 +86,7 @@ def _learned_prior(views: list[Any], new: Features) -> tuple[np.ndarray, float, 
     covariance, noise = 0.0, 0.0
     for view in views:
         # Models of format 1 have no lenses.
+        process: Any
         process, seen = (view.views[0], view.lenses[0](new)) if isinstance(view, Through) else (view, new)
         rows = Features(*(np.r_[old, part[:, : old.shape[1]]] for old, part in zip(process.rows, seen, strict=True)))
         own = process.prior(rows)

@@ -45,7 +45,7 @@ def test_a_users_prior_beats_the_default_one_where_it_is_true(drifting):
 
 def test_arviz_recovers_the_slope_and_can_judge_the_fit(drifting):
     model, _, y = drifting
-    data = model.to_arviz(draws=40)
+    data = model.to_arviz(draws=60)
     slope = arviz.summary(data, var_names="slope").astype(float).iloc[0]
     assert abs(slope["mean"] - SLOPE) < 2.5 * slope["sd"] < 0.2
     assert slope["r_hat"] < 1.1

@@ -71,7 +71,8 @@ def read(dataset: str, seed: int, rows: int, labels: int, effort: float, device:
 def intervals(cell: dict[str, Any], rows: int) -> pd.DataFrame:
     """A row for each method and group, the whole table being one."""
     X, y = population(cell["dataset"], rows)
-    held_out = Residuals(**{name: np.array(values) for name, values in cell["held_out"].items()})
+    columns: dict[str, Any] = {name: np.array(values) for name, values in cell["held_out"].items()}
+    held_out = Residuals(**columns)
     predicted, std, unlike = map(np.array, cell["blanks"])
     known = _only(y, held_out.rows)
     census = Census(known[:, None], held_out, predicted[:, None], std[:, None], unlike)

@@ -29,6 +29,7 @@ def run(
     known = np.where(np.arange(len(y)) < start + count * (method == RANDOM), y, np.nan)
     model = DiCoMRegressor(effort=effort, random_state=seed, device=device, verbose=False)
     seconds = {}
+    choose: dict[str, Any] = {SUGGEST: DiCoMRegressor.suggest, LCMD: _by_lcmd}
 
     def timed(name: str, action: Callable[..., Any], *arguments: Any) -> Any:
         began = time.process_time()
@@ -39,13 +40,14 @@ def run(
 
     for batch in np.array_split(np.arange(count), rounds) if method != RANDOM else ():
         timed("fit", model.fit, X, known)
-        picks = timed("choice", {SUGGEST: DiCoMRegressor.suggest, LCMD: _by_lcmd}[method], model, X, len(batch))
+        picks = timed("choice", choose[method], model, X, len(batch))
         known[picks] = y[picks]
     timed("last_fit", model.fit, X, known)
 
     blanks = np.flatnonzero(np.isnan(known))[:_CHECKED_BLANKS]
     (mean, std), like = model.predict(X[blanks], return_std=True), model._model.calibration
     lower, upper = model.predict_interval(X[blanks], LEVEL).T
+    assert like.weight is not None
     weighted = float(root_mean_square(np.sqrt(like.weight) * like.errors[:, 0]))
     return seconds | {
         "rmse": rmse(y_test, model.predict(X_test)),
@@ -64,7 +66,8 @@ def lcmd(covariance: np.ndarray, known: int, count: int) -> list[int]:
     """
     lengths = covariance.diagonal()
     squares = (lengths[:, None] + lengths - 2 * covariance).clip(0)
-    centre, square, picks = squares[:, :known].argmin(1), squares[:, :known].min(1), []
+    centre, square = squares[:, :known].argmin(1), squares[:, :known].min(1)
+    picks: list[int] = []
     for _ in range(count):
         free = ~np.isin(np.arange(len(square)), [*range(known), *picks])
         largest = centre == np.bincount(centre, square).argmax()

@@ -65,6 +65,7 @@ def _split(dataset: str, labels: int, seed: int, nirsoil: Path, rows: int) -> tu
 def _general(model: DiCoMRegressor, new: np.ndarray) -> np.ndarray:
     """The consensus of only those views that every table gets."""
     fitted = model._model
+    assert fitted.held_out is not None
     (loc,), (scale,) = fitted.views.units
     held_out, readings = (
         own._replace(views=own.views[..., : len(BUILT_IN)]).of_target(0)

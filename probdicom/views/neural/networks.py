@@ -31,8 +31,8 @@ class MultiNetwork(Views):
     ) -> None:
         super().__init__(n_views, NETWORK_NOISE if augment is None else augment)
         self.columns = columns
-        masks = columns and torch.stack([torch.isin(torch.arange(inputs), torch.tensor(own)) for own in columns])
-        self.register_buffer("masks", masks, persistent=False)
+        masks = [torch.isin(torch.arange(inputs), torch.tensor(own)) for own in columns or ()]
+        self.register_buffer("masks", torch.stack(masks) if masks else None, persistent=False)
         self.body = StackedMLP(runs, n_views, inputs, *BODY_WIDTHS, relu=True)
         self.head = _head(runs, n_views, outputs)
 

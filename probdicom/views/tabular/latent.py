@@ -53,7 +53,8 @@ class LatentViews:
     def __call__(self, x: np.ndarray, blank: np.ndarray) -> np.ndarray:
         """`x` is one or more copies of some rows, which have those `blank` cells. Shape: (len(x), targets, views)."""
         zs = [read(x[:, : len(self.origins)], blank[:, self.origins]) for read in self.readers]
-        return np.moveaxis([[head(z) for head, z in zip(heads, zs, strict=True)] for heads in self.heads], -1, 0)
+        readings = np.array([[head(z) for head, z in zip(heads, zs, strict=True)] for heads in self.heads])
+        return np.moveaxis(readings, -1, 0)
 
 
 class _Space(NamedTuple):
@@ -152,7 +153,6 @@ def _neural(
     outputs = [network(own) for network, own in zip(networks, white, strict=True)]
     shared = tie([np.delete(own, training, 0) for own in outputs], inputs.seed)
     if len(shared.agreement):
-        for (name, read), own, *maps in zip(
-            readers.items(), outputs, whiteners, networks, shared.projections, strict=True
-        ):
-            yield _Space(f"{name}: network", GroupReader(read.columns, tuple(maps)), maps[-1](own), shared.agreement**2)
+        chains = zip(whiteners, networks, shared.projections, strict=True)
+        for (name, read), own, maps in zip(readers.items(), outputs, chains, strict=True):
+            yield _Space(f"{name}: network", GroupReader(read.columns, maps), maps[-1](own), shared.agreement**2)
