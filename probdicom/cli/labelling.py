@@ -27,6 +27,7 @@ def suggest(arguments: Namespace) -> list[str]:
     check_writable(table, arguments.out, [name])
     steps.describe(table, parsed)
     table.release()
+    from probdicom.estimator.suggestion import MAX_PLANNED
 
     learned = can_learn(parsed.labels)
     model = steps.fitted(arguments, parsed) if learned else steps.estimator(arguments)
@@ -40,6 +41,8 @@ def suggest(arguments: Namespace) -> list[str]:
     return [
         *["There are too few distinct labels to learn from, so the picks spread over the inputs."] * (not learned),
         *[f"The table has only {counted(blanks, 'blank')}, so all are ranked."] * (arguments.count > blanks),
+        *[f"Picks after the first {MAX_PLANNED} are random. Suggest again once those are measured."]
+        * (len(picks) > MAX_PLANNED),
         f"Measure {target!r} next in {'rows' if len(picks) > 1 else 'row'} {first}",
         f"Wrote {arguments.out}, in which {name!r} ranks {len(picks):,} of {counted(blanks, 'blank')}.",
     ]

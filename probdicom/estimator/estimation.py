@@ -17,6 +17,7 @@ from probdicom.estimator.model import Model
 from probdicom.estimator.survey import ENOUGH_LABELS, Means, Rows, blanks_means
 
 _MANY_UNLIKE = 0.2  # of a part's weight; fewer are outliers, which the labels have too
+_MOST_LONELY = 0.5  # so that a part made of unlike blanks is always named
 NO_PROMISE = "no promise"
 
 
@@ -30,6 +31,7 @@ class Census:
     std: np.ndarray
     unlike: np.ndarray  # (blanks,): whether a row is unlike every labelled one
     forward: bool = False  # whether the blanks come after the labels
+    lonely: float = 0.0  # the share of the labels that are alone in a category, and so were unlike when held out
 
     @classmethod
     def of(cls, model: Model, table: pd.DataFrame, targets: np.ndarray, verbose: bool) -> "Census":
@@ -39,10 +41,12 @@ class Census:
             raise ValueError("estimate needs the X and y that the model was fitted on, with their rows in that order.")
         blanks = table.iloc[np.isnan(targets[:, 0])]
         predicted, std = model(blanks, verbose) if len(blanks) else np.empty((2, 0, targets.shape[1]))
-        unlike = np.zeros(len(blanks), bool)
+        unlike, lonely = np.zeros(len(blanks), bool), 0.0
         if len(blanks) and model.familiar is not None:
             unlike = model.departures(blanks, verbose).unlike
-        return cls(targets, model.calibration, predicted, std, unlike, model.forward)
+            codes = pd.DataFrame(model.familiar.coordinates(table.iloc[~np.isnan(targets[:, 0])]).codes)
+            lonely = np.any([~codes[column].duplicated(keep=False) for column in codes], 0).mean()
+        return cls(targets, model.calibration, predicted, std, unlike, model.forward, lonely)
 
     def estimates(self, by: pd.Index | None, level: float, weight: Any = None, target: int = 0) -> pd.DataFrame:
         """A row for each value of `by`, which has an entry per row of the table; or one row, "all"."""
@@ -83,8 +87,9 @@ class Census:
         labels, blanks = weighed(held, weights, part[held.rows]), weighed(self, weight[blank], part[blank])
         means = blanks_means(y, labels, group, blanks, parts)
 
-        # A part whose labels were all held out together has errors of a model that had not seen it, but this one has.
-        alone = (means.units == 1) & (np.bincount(labels.part, minlength=parts) > 1)
+        # If the parts are the groups, each one's errors are of a model that had not seen it, but this one has. If any
+        # part spans several groups, they are not, and one group's labels must not pass for a sample of its whole part.
+        alone = (means.units.max() == 1) & (np.bincount(labels.part, minlength=parts) > 1)
         # The paper's methods hold out so few labels that all of them, without the model, may say more.
         may_lose = len(held.rows) < (~blank).sum() and len(set(group)) == len(group) and not np.ptp(ratio)
         if alone.any() or may_lose:
@@ -98,14 +103,15 @@ class Census:
 
     def _note(self, labels: int, units: int, alone: bool, unlike: float, parts: int) -> str:
         notes = []
-        if unlike > _MANY_UNLIKE:
+        if unlike > _MANY_UNLIKE + min(self.lonely, _MOST_LONELY):
             notes.append(f"{NO_PROMISE}: {unlike:.0%} of it is blanks unlike the labelled rows")
         elif self.forward:
             notes.append(f"{NO_PROMISE}: the blanks come after the labels")
         elif self.residuals.weight is not None and is_steadied(self.residuals.weight):
             notes.append(f"{NO_PROMISE}: too few labels resemble the blanks")
         if alone:
-            notes.append("from labels alone: too few of its own were held out to correct the model")
+            few = len(self.residuals.rows) == self.residuals.group.max() + 1
+            notes.append(f"from labels alone: {'too few were held out' if few else 'they were all held out together'}")
         if parts > 1 and units < ENOUGH_LABELS:
             has = "no labels" if not labels else "few labels" if units == labels else "few independent held-out labels"
             notes.append(f"borrows from the other groups: it has {has}")

@@ -2,9 +2,9 @@
 
     mean = λ · mean of the blanks' predictions + mean of (label − λ · held-out prediction)
 
-This is cross-prediction-powered inference, or survey sampling's regression estimator. λ makes the variance least, as in
-PPI++: a useless model gets 0, which leaves the mean of the labels. What is estimated is the mean of these very blanks,
-so their own noise counts. Everything here is in deviations of the labels.
+This is cross-prediction-powered inference, or survey sampling's regression estimator. λ is tuned as in PPI++: a useless
+model gets 0, which leaves the mean of the labels. What is estimated is the mean of these very blanks, so their own
+noise counts. Everything here is in deviations of the labels.
 """
 
 from typing import NamedTuple
@@ -16,6 +16,9 @@ from scipy.special import ndtri, softmax
 ENOUGH_LABELS = 10  # for a part of the table to correct its own predictions
 _BORROWED_FREEDOM = 10  # what the other parts' errors count for, in labels, toward a part's variance
 _LEAST_EFFECT = 0.5  # of a part, over the noise: held-out errors hide what a model has half learned of it
+# Skewed labels that lack their high values by chance give too low a mean, and too low a λ to repair it. This factor on
+# the λ of least variance keeps at least three quarters of that λ's gain.
+_MORE_TRUST = 1.5
 _HALF_NORMAL = ndtri(0.5 + (np.arange(100)[:, None] + 0.5) / 200)
 _TINY = 1e-24
 
@@ -60,7 +63,7 @@ class _Sample:
     def errors(self, y: np.ndarray, predicted: np.ndarray) -> tuple[float, np.ndarray]:
         """λ, one for all parts, and y − λ · predicted."""
         along, own = (self.count**2 @ self.covariance(each, predicted) for each in (y, predicted))
-        trust = float(np.clip(along / own, 0, 1)) if own > 1e-12 else 1.0
+        trust = float(np.clip(_MORE_TRUST * along / own, 0, 1)) if own > 1e-12 else 1.0
         return trust, y - trust * predicted
 
 

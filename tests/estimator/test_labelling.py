@@ -106,12 +106,14 @@ def test_a_harmful_model_leaves_students_interval_for_a_finite_table():
     np.testing.assert_allclose([found.total_lower, found.total_upper], 100 * np.array(expected))
 
 
-def test_a_model_that_overshoots_gives_the_regression_estimator():
+def test_a_model_that_overshoots_is_trusted_half_as_much_again_as_its_slope():
     random = np.random.default_rng(0)
     x = random.normal(size=200)
     y, weight = 5 + 0.5 * x + random.normal(0, 0.1, 200), random.random(200)
-    line = np.polynomial.Polynomial.fit(x[:40], y[:40], 1)
-    assert census(y, x, np.arange(40)).estimates(None, 0.9).total.item() == pytest.approx(line(x).sum())
+    line, found = stats.linregress(x[:40], y[:40]), census(y, x, np.arange(40)).estimates(None, 0.9).loc["all"]
+    assert found["mean"] == pytest.approx(y[:40].mean() + 1.5 * line.slope * (x.mean() - x[:40].mean()))
+    alone = stats.t.ppf(0.95, 39) * stats.sem(y[:40]) * np.sqrt(1 - 40 / 200)
+    assert (found.upper - found["mean"]) / alone == pytest.approx(np.sqrt(1 - 0.75 * line.rvalue**2))
     exact = census(y, y + 3, np.arange(40)).estimates(None, 0.9, weight).loc["all"]
     np.testing.assert_allclose([exact.lower, exact.upper], np.average(y, weights=weight))
 
@@ -153,6 +155,25 @@ def test_a_part_that_was_held_out_whole_is_not_corrected_twice():
     found = census(y, seen, np.arange(200), farm).estimates(pd.Index(farm), 0.9)
     np.testing.assert_allclose(found["mean"], seen[200:210])
     assert found.note.str.startswith("from labels alone").all()
+
+
+def test_the_labels_of_one_group_do_not_pass_for_a_sample_of_its_whole_part():
+    random = np.random.default_rng(0)
+    patient = np.arange(1000) // 20
+    y = random.normal(size=50)[patient] + random.normal(0, 0.1, 1000)
+    labels = np.flatnonzero((patient == 0) | ((patient >= 25) & (np.arange(1000) % 20 < 2)))
+    found = census(y, 0 * y, labels, patient).estimates(pd.Index(patient // 25), 0.9).loc[0]
+    assert found.lower < y[:500].mean() < found.upper
+    assert found.note == "borrows from the other groups: it has few independent held-out labels"
+
+
+def test_unseen_categories_are_no_cause_for_doubt_if_held_out_labels_had_them_too():
+    kind = pd.Categorical(np.where(np.arange(200) % 3, -1, np.arange(200)))  # every third row has its own
+    X = pd.DataFrame({"x": np.arange(200) % 7, "kind": kind})
+    y = np.where(X.index < 60, X.x + np.sin(X.index), np.nan)
+    model = DiCoMRegressor(effort=0.01, random_state=0, verbose=False).fit(X, y)
+    assert model.cautions(X[60::3]).all()
+    assert model.estimate(X, y).note.item() == ""
 
 
 def test_all_labels_replace_a_weak_model_that_held_out_few():

@@ -27,6 +27,7 @@ class Table(NamedTuple):
     by: str
     shuffled: bool = False  # so that the model is useless
     favoured: str | None = None  # rows high in this column are likelier to get a label
+    suggested: bool = False  # whether half of the labels are chosen by `suggest`, after a fit on the others
 
 
 TABLES = {
@@ -36,6 +37,7 @@ TABLES = {
     "checks": Table("modeldata", "check_times", "check_time", "authors"),
     "shuffled": Table("ggplot2", "diamonds", "price", "clarity", shuffled=True),
     "biased": Table("ggplot2", "diamonds", "price", "clarity", favoured="carat"),
+    "suggested": Table("ggplot2", "diamonds", "price", "clarity", suggested=True),
 }
 
 
@@ -53,6 +55,8 @@ def population(dataset: str, rows: int) -> tuple[pd.DataFrame, np.ndarray]:
 
 def read_once(dataset: str, seed: int, rows: int, labels: int, effort: float, device: str) -> dict[str, Any]:
     """As `read`, by one model for all draws, which learned from other rows. It cannot see how the labels were drawn."""
+    if TABLES[dataset].suggested:
+        raise ValueError("Suggested labels need a fit in each draw.")
     y, (predicted, std) = population(dataset, rows)[1], _predictions(dataset, rows, labels, effort, device)
     known, each = np.sort(_draw(dataset, seed, rows, labels)), np.arange(labels)
     held_out = known, each, 0 * each, y[known, None], predicted[known, None], std[known, None], np.ones(labels)
@@ -62,10 +66,14 @@ def read_once(dataset: str, seed: int, rows: int, labels: int, effort: float, de
 def read(dataset: str, seed: int, rows: int, labels: int, effort: float, device: str) -> dict[str, Any]:
     """The costly part, as JSON can hold it."""
     X, y = population(dataset, rows)
-    known = _only(y, _draw(dataset, seed, rows, labels))
+    chosen = labels // 2 * TABLES[dataset].suggested
+    known = _only(y, _draw(dataset, seed, rows, labels - chosen))
+    if chosen:
+        picks = _fit(X, known, effort, seed, device).suggest(X, chosen)
+        known[picks] = y[picks]
     census = Census.of(_fit(X, known, effort, seed, device)._model, X, known[:, None], verbose=False)
     held_out = [getattr(census.residuals, name) for name in _HELD_OUT]
-    return _plain(held_out, [census.predicted, census.std, census.unlike])
+    return _plain(held_out, [census.predicted, census.std, census.unlike]) | {"lonely": census.lonely}
 
 
 def intervals(cell: dict[str, Any], rows: int) -> pd.DataFrame:
@@ -75,7 +83,7 @@ def intervals(cell: dict[str, Any], rows: int) -> pd.DataFrame:
     held_out = Residuals(**columns)
     predicted, std, unlike = map(np.array, cell["blanks"])
     known = _only(y, held_out.rows)
-    census = Census(known[:, None], held_out, predicted[:, None], std[:, None], unlike)
+    census = Census(known[:, None], held_out, predicted[:, None], std[:, None], unlike, lonely=cell.get("lonely", 0))
     guess = np.empty(len(y))
     guess[np.isnan(known)], guess[held_out.rows] = predicted, held_out.predicted[:, 0]
 

@@ -39,7 +39,8 @@ def run(
         return result
 
     for batch in np.array_split(np.arange(count), rounds) if method != RANDOM else ():
-        timed("fit", model.fit, X, known)
+        if np.isfinite(known).any():
+            timed("fit", model.fit, X, known)
         picks = timed("choice", choose[method], model, X, len(batch))
         known[picks] = y[picks]
     timed("last_fit", model.fit, X, known)
@@ -49,6 +50,7 @@ def run(
     lower, upper = model.predict_interval(X[blanks], LEVEL).T
     assert like.weight is not None
     weighted = float(root_mean_square(np.sqrt(like.weight) * like.errors[:, 0]))
+    whole = timed("estimate", model.estimate, X, known, None, LEVEL).iloc[0]
     return seconds | {
         "rmse": rmse(y_test, model.predict(X_test)),
         "blanks_rmse": rmse(y[blanks], mean),
@@ -56,6 +58,8 @@ def run(
         "held_out_rmse": model.held_out_rmse_,
         "weighted_rmse": weighted,
         "stated_rmse": weighted * like.ease(std[:, None]).item(),  # as in the command's verdict
+        "true_mean": y.mean(),
+        **whole[["lower", "upper", "note"]].add_prefix("mean_"),
     }
 
 

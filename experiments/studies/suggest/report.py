@@ -19,6 +19,8 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
                 {"method": method, "dataset": dataset, "runs": len(own), "RMSE / random's": ratio(own.gain.unstack())}
                 | {"90 % covers": f"{own.coverage.mean():.1%}"}
                 | {f"{name} / true error": f"{np.exp(np.log(each).mean()):.2f}" for name, each in errors.items()}
+                | {"mean covered": f"{own.true_mean.between(own.mean_lower, own.mean_upper).sum()} of {len(own)}"}
+                | {"mean's width / random's": ratio(own.wider.unstack())}
             )
     return pd.DataFrame(rows)
 
@@ -42,5 +44,6 @@ def figure(results: pd.DataFrame) -> Figure:
 
 
 def _against_random(results: pd.DataFrame) -> pd.DataFrame:
-    baseline = results[results.method == RANDOM].set_index(["dataset", "seed"]).rmse.rename("baseline")
-    return results.join(baseline, ["dataset", "seed"]).eval("gain = rmse / baseline")
+    results = results.eval("width = mean_upper - mean_lower")
+    random = results[results.method == RANDOM].set_index(["dataset", "seed"])[["rmse", "width"]].add_prefix("random_")
+    return results.join(random, ["dataset", "seed"]).eval("gain = rmse / random_rmse \n wider = width / random_width")
