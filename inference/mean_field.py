@@ -59,7 +59,7 @@ def linear_view(out: Path, steps: int) -> list[Check]:
     ]
 
 
-def small_network(out: Path, seed: int, steps: int, rows: int, draws: int) -> list[Check]:
+def small_network(out: Path, seed: int, steps: int, rows: int, draws: int, depth: int) -> list[Check]:
     x = torch.cat([torch.linspace(-2, -1, rows // 2), torch.linspace(1, 2, rows // 2)])[:, None]
     y = x[:, 0].tanh() + SCALE * torch.randn(len(x))
     view = BayesianNetwork(nn.Sequential(nn.Linear(1, 3), nn.Tanh(), nn.Linear(3, 1)))
@@ -81,6 +81,7 @@ def small_network(out: Path, seed: int, steps: int, rows: int, draws: int) -> li
         warmup=draws // 5,
         seed=seed,
         target_accept_prob=0.85,
+        max_tree_depth=depth,
         adapt_mass_matrix=False,  # the weights are all of order one already
         jit_compile=True,  # three times as fast
         ignore_jit_warnings=True,
@@ -111,8 +112,8 @@ def compare(out: Path, reference: Tensor, mean_field: Tensor) -> list[Check]:
 
 
 def main(out: Path, seed: int, short: bool) -> checks.Report:
-    steps, rows, draws = (500, 2, 200) if short else (1500, 8, 400)
-    return checks.Report([*linear_view(out, steps), *small_network(out, seed, steps, rows, draws)])
+    steps, rows, draws, depth = (300, 2, 200, 3) if short else (1500, 8, 400, 10)
+    return checks.Report([*linear_view(out, steps), *small_network(out, seed, steps, rows, draws, depth)])
 
 
 if __name__ == "__main__":

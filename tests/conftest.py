@@ -1,3 +1,5 @@
+import gc
+import multiprocessing
 import os
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 
 def pytest_configure():
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # for xdist's workers and the tests' own processes, as below
+    gc.set_threshold(100_000)  # each full collection walks all that PyTorch has imported
 
 
 def pytest_runtest_setup(item):
@@ -21,6 +24,39 @@ def _fresh_start_on_one_thread():
     pyro.clear_param_store()
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the tensors are tiny, and threads that wait for a busy core are slow
+
+
+@pytest.fixture(scope="session")
+def processes():
+    """A `multiprocessing` context whose processes know nothing of this project, but have its libraries imported."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    from multiprocessing import forkserver
+
+    libraries = ["torch", "torch._dynamo", "pyro", "pandas", "sklearn.ensemble", "matplotlib.figure", "distributed"]
+    forkserver.set_forkserver_preload(libraries)
+    forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
+
+
+@pytest.fixture
+def run_apart(processes):
+    """Run a program, which must succeed, in a process of its own."""
+
+    def run(program):
+        process = processes.Process(target=exec, args=(program, {}))
+        process.start()
+        process.join()
+        assert process.exitcode == 0
+
+    return run
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """For tests of plumbing: a prior's fit stops after three steps, and Bayesian views are drawn four times."""
+    monkeypatch.setattr("probdicom.training.unconstrained._MAX_STEPS", 3)
+    monkeypatch.setattr("probdicom.views.neural.method._DRAWS", 4)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
+import dask
 import pytest
 import torch
 from pyro import poutine
@@ -31,9 +32,11 @@ def python(*arguments, **options):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name_of)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    exec(compile(examples(page), str(page), "exec"), {"__name__": "__main__"})
+    start = request.getfixturevalue("processes").get_start_method() if "dask" in examples(page) else "spawn"
+    with dask.config.set({"multiprocessing.context": start}):
+        exec(compile(examples(page), str(page), "exec"), {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=name_of)
@@ -52,8 +55,14 @@ def test_the_index_of_results_lists_every_page():
     assert {*listed, "README.md"} == {page.name for page in folder.glob("*.md")}
 
 
+@pytest.fixture(scope="module")
+def have_run():
+    """The code of the installed copies that have run. In a clean checkout the two are the same, byte for byte."""
+    return []
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_readme_example_and_the_command_run_when_installed_outside_the_checkout(source, tmp_path):
+def test_the_readme_example_and_the_command_run_when_installed_outside_the_checkout(source, tmp_path, have_run):
     if source == "wheel":
         python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
         (package,) = tmp_path.glob("*.whl")
@@ -62,8 +71,13 @@ def test_the_readme_example_and_the_command_run_when_installed_outside_the_check
     else:
         pytest.skip("not a git checkout")
     site = tmp_path / "site"
-    python("-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site, package)
+    offline = "--no-deps", "--no-index", "--no-build-isolation"
+    python("-m", "pip", "install", *offline, "--no-compile", "--target", site, package)
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "probdicom"}
+
+    files = [path for path in site.rglob("*") if path.is_file() and ".dist-info" not in str(path)]
+    if (code := {path.relative_to(site): path.read_bytes() for path in files}) in have_run:
+        return
 
     program = examples(ROOT / "README.md") + "\nimport probdicom; print(probdicom.__file__)"
     # The installed command runs in the same process, which spares a second import of PyTorch.
@@ -87,6 +101,7 @@ def test_the_readme_example_and_the_command_run_when_installed_outside_the_check
     assert Path(location).is_relative_to(site)
     assert float(printed.split()[-1]) > 0.2
     assert verdict[-1].startswith("Wrote out.csv, with predictions for 6 blanks")
+    have_run.append(code)
 
 
 def test_the_api_page_lists_the_public_names_and_no_others():

@@ -84,7 +84,7 @@ def test_the_built_in_priors_join_the_default_views(table, prior):
     assert 0.2 < np.median(std) < 0.7  # the labels' noise is 0.3
 
 
-def test_the_papers_methods_answer_too_for_several_targets_and_hold_out_whole_groups(table):
+def test_the_papers_methods_answer_too_for_several_targets_and_hold_out_whole_groups(table, hasty):
     X, y, _ = table
     groups = np.arange(300) // 4
     model = DiCoMRegressor(

@@ -1,7 +1,6 @@
 import copy
 import pickle
 import random
-import subprocess
 import sys
 
 import numpy as np
@@ -84,7 +83,7 @@ def test_five_labels_and_constant_columns_are_enough(table):
 
 
 @pytest.mark.parametrize("method", ["dicom-n-2", "bayes-n-2"])
-def test_a_users_own_unlike_views_and_augmentation(table, method):
+def test_a_users_own_unlike_views_and_augmentation(table, method, hasty):
     X, y, truth = table
     deep = nn.Sequential(nn.Linear(3, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Linear(16, 1), nn.Flatten(0))
     views, calls = [nn.Linear(3, 1), deep], []
@@ -101,7 +100,7 @@ def test_a_users_own_unlike_views_and_augmentation(table, method):
 
 
 @pytest.mark.parametrize("method", ["dicom-n-2", "bayes-n-2"])
-def test_pyro_modules_serve_as_views(table, method):
+def test_pyro_modules_serve_as_views(table, method, hasty):
     views = [PyroModule[nn.Linear](3, 1), nn.Sequential(PyroModule[nn.Linear](3, 1))]
     with pyro.get_param_store().scope():
         views[0](torch.zeros(1, 3))
@@ -115,7 +114,9 @@ def test_a_diverged_setting_of_users_views_costs_no_other(table):
 
 
 @pytest.mark.parametrize("prior", [Asymmetric(), Heteroscedastic(), HeavyTailed()], ids=lambda p: type(p).__name__)
-def test_priors_work_with_bayesian_views_and_vector_labels(table, prior):
+def test_priors_work_with_bayesian_views_and_vector_labels(table, prior, monkeypatch):
+    monkeypatch.setattr("probdicom.views.neural.method._DRAWS", 16)
+    monkeypatch.setattr("probdicom.training.unconstrained._MAX_STEPS", 15)
     X, y, truth = table
     model = small("bayes-b-3", prior=prior, max_epochs=20).fit(X, np.c_[y, -y])
     mean, std = pickle.loads(pickle.dumps(model)).predict(X, return_std=True)
@@ -124,7 +125,7 @@ def test_priors_work_with_bayesian_views_and_vector_labels(table, prior):
 
 
 @pytest.mark.parametrize("method", ["dicom-b-2", "bayes-n-2"])
-def test_a_seed_decides_the_result(table, method):
+def test_a_seed_decides_the_result(table, method, hasty):
     X, y, _ = table
     first = small(method).fit(X, y)
     torch.manual_seed(123)
@@ -135,7 +136,7 @@ def test_a_seed_decides_the_result(table, method):
 
 
 @pytest.mark.parametrize("method", ["dicom-n-2", "bayes-n-2"])
-def test_global_state_is_left_alone(table, method):
+def test_global_state_is_left_alone(table, method, hasty):
     def state():
         return (
             torch.get_rng_state().tolist(),
@@ -154,14 +155,14 @@ def test_global_state_is_left_alone(table, method):
         assert state() == before
 
 
-def test_the_callers_default_device_and_grad_mode_do_not_matter(table):
+def test_the_callers_default_device_and_grad_mode_do_not_matter(table, hasty):
     X, y, _ = table
     with torch.device("meta"), torch.no_grad():
         predictions = small("bayes-n-2").fit(X, y).predict(X)
     np.testing.assert_array_equal(predictions, small("bayes-n-2").fit(X, y).predict(X))
 
 
-def test_float64_as_the_default_dtype(table):
+def test_float64_as_the_default_dtype(table, hasty):
     torch.set_default_dtype(torch.float64)
     try:
         assert small("bayes-n-2", max_epochs=15).fit(*table[:2]).score(*table[:2]) > 0.8
@@ -256,16 +257,16 @@ def test_divergence_is_an_error_and_leaves_nothing_to_predict_with(table, learni
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
-def test_two_million_unlabelled_rows_fit_in_one_and_a_half_gigabytes():
+def test_two_million_unlabelled_rows_fit_in_one_and_a_half_gigabytes(run_apart):
     program = """
 import numpy as np, probdicom
 X = np.random.default_rng(0).normal(size=(2_000_300, 6))
 y = np.where(np.arange(len(X)) < 300, X[:, 0], np.nan)
 probdicom.DiCoMRegressor("dicom-n-2", max_epochs=3, device="cpu").fit(X, y)
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+peak = 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+assert peak + 0.3e9 < 1.5e9, peak  # a forked process does not count the libraries' code that it has not touched
 """
-    kilobytes = int(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
-    assert kilobytes * 1024 < 1.5e9
+    run_apart(program)
 
 
 @pytest.mark.cuda

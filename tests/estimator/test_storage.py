@@ -1,8 +1,6 @@
 import json
 import pickle
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +24,9 @@ def saved(table, tmp_path):
     return tmp_path / "model"
 
 
-def test_a_loaded_model_predicts_the_same_in_a_fresh_process(frame, table, tmp_path, monkeypatch):
+def test_a_loaded_model_predicts_the_same_in_a_fresh_process(frame, table, tmp_path, monkeypatch, run_apart):
     monkeypatch.setattr("probdicom.training.unconstrained._MAX_STEPS", 3)
+    monkeypatch.chdir(tmp_path)
     cases = [(DiCoMRegressor(effort=0.05, verbose=False), *frame[:2])] + [
         (DiCoMRegressor(method, prior=prior, **PAPER), *table[:2])
         for method, prior in [
@@ -51,7 +50,7 @@ import pickle, probdicom
 for index, (X, expected) in enumerate(pickle.load(open("expected", "rb"))):
     assert (probdicom.load(str(index)).predict_interval(X, 0.8) == expected).all(), index
 """
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    run_apart(program)
 
 
 @pytest.mark.parametrize("name", ["auto", "dicom-n-2", "dicom-b-2", "bayes-n-1", "bayes-b-1"])
@@ -174,7 +173,7 @@ def test_loading_unpickles_nothing(saved, tmp_path):
     assert not (tmp_path / "touched").exists()
 
 
-def test_a_refused_or_interrupted_save_leaves_the_earlier_file_whole(table, saved, monkeypatch):
+def test_a_refused_or_interrupted_save_leaves_the_earlier_file_whole(table, saved, monkeypatch, hasty):
     whole = saved.read_bytes()
     for model, name in [
         (DiCoMRegressor(views=[Ridge()], effort=0.02, verbose=False), "Ridge"),

@@ -16,7 +16,7 @@ from probdicom import DiCoMRegressor
 from probdicom.datasets import Split
 
 
-def test_the_script_compares_on_one_split_and_ablates(tmp_path, capsys, monkeypatch):
+def test_the_script_compares_on_one_split_and_ablates(tmp_path, capsys, monkeypatch, hasty):
     monkeypatch.setattr(rivals_methods, "CONFORMAL_FOLDS", 2)
     flags = "--datasets diabetes --labels 40 --seeds 3 --effort 0.03 --jobs 1 --methods probdicom shifted gp"
     assert rivals.main([*flags.split(), "--device", "cpu", "--out", str(tmp_path)]) == 0

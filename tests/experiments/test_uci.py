@@ -22,7 +22,7 @@ from probdicom.datasets import DataUnavailableError
 
 
 @pytest.fixture(autouse=True)
-def _offline_and_short(monkeypatch):
+def _offline_and_short(monkeypatch, hasty):
     def unavailable(name):
         raise DataUnavailableError(f"{name} could not be downloaded")
 

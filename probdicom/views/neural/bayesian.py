@@ -84,8 +84,9 @@ class BayesianNetwork(nn.Module):
 
     def posterior(self) -> dict[str, Any]:
         """The guide's distribution of each weight tensor, by its name in the network."""
+        # Validation would make every prediction wait for the device, once for each weight tensor.
         sites = zip(self.prior_scales, self.locs, self.log_scales, strict=True)
-        return {name: Normal(loc, log_scale.exp()) for name, loc, log_scale in sites}
+        return {name: Normal(loc, log_scale.exp(), validate_args=False) for name, loc, log_scale in sites}
 
     def kl(self) -> Tensor:
         """KL(guide ‖ prior), analytic and summed over all weights. Shape: (runs,), which is (1,) for a plain module."""
