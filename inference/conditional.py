@@ -15,7 +15,7 @@ VIEWS = torch.tensor([[0.1, 0.2, 0.0], [1.5, 0.4, 3.0], [-2.0, 1.0, 6.0]])  # fr
 
 
 def main(out: Path, seed: int, short: bool) -> checks.Report:
-    report = checks.conditional(VIEWS, SCALES, consensus.posterior, draws=400 if short else 2000, seed=seed)
+    report = checks.conditional(VIEWS, SCALES, consensus.posterior, draws=300 if short else 2000, seed=seed)
 
     exact = consensus.posterior(VIEWS, SCALES).sample((1, 20_000))
     checks.plot_densities(

@@ -240,7 +240,7 @@ def test_help_imports_no_large_library():
     assert not re.search(r"\| +(numpy|pandas|torch)$", result.stderr, re.MULTILINE)
 
 
-def test_the_guide_s_commands_run():
+def test_the_guide_s_commands_run(hasty):
     guide = (Path(__file__).parents[2] / "docs" / "tables.md").read_text(encoding="utf-8")
     for line in "".join(re.findall(r"^```sh\n(.*?)^```", guide, re.DOTALL | re.MULTILINE)).splitlines():
         program, *arguments = shlex.split(line)

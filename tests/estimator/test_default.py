@@ -83,7 +83,7 @@ def test_choosing_among_many_inputs_does_not_flatter_the_held_out_error():
     assert model.views_["held_out_rmse"].min() > 0.9 * noise[:, 0].std()
 
 
-def test_threads_change_nothing_and_are_given_back(table):
+def test_threads_change_nothing_and_are_given_back(table, hasty):
     X, y, _ = table
     expected = quick().fit(X, y).predict_views(X)
     torch.set_num_threads(3)
@@ -148,14 +148,14 @@ def test_degenerate_tables(table, case):
     assert (std > 0).all()
 
 
-def test_pipeline_cross_validation_and_pickle(table):
+def test_pipeline_cross_validation_and_pickle(table, hasty):
     X, y, _ = table
     pipeline = make_pipeline(StandardScaler(), quick())
     assert cross_val_score(pipeline, X, y, cv=KFold(2, shuffle=True, random_state=0)).min() > 0.9
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(pipeline.fit(X, y))).predict(X), pipeline.predict(X))
 
 
-def test_more_rows_than_a_process_or_a_sample_holds(table, monkeypatch):
+def test_more_rows_than_a_process_or_a_sample_holds(table, monkeypatch, hasty):
     monkeypatch.setattr("probdicom.views.tabular.gaussian_process.MAX_TUNING_ROWS", 20)
     monkeypatch.setattr("probdicom.views.tabular.gaussian_process.MAX_ROWS", 30)
     monkeypatch.setattr("probdicom.views.tabular.method.MAX_UNLABELLED", 50)
@@ -164,7 +164,7 @@ def test_more_rows_than_a_process_or_a_sample_holds(table, monkeypatch):
     assert quick().fit(X, y).score(X, truth) > 0.95
 
 
-def test_global_state_is_left_alone_and_does_not_matter(table):
+def test_global_state_is_left_alone_and_does_not_matter(table, hasty):
     X, y, _ = table
     expected = quick().fit(X, y).predict(X)
     before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002

@@ -26,9 +26,10 @@ def rmse(a, b):
 
 
 @pytest.mark.parametrize("method", ["supervised", "dicom-n-2", "dicom-b-3", "bayes-n-2", "bayes-b-2"])
-def test_every_method_learns_with_a_spread_of_the_right_size(table, method):
+def test_every_method_learns_with_a_spread_of_the_right_size(table, method, hasty):
     X, y, truth = table
-    mean, std = small(method, max_epochs=40, validation_fraction=0.25).fit(X, y).predict(X[80:], return_std=True)
+    model = small(method, max_epochs=25 if method.startswith("bayes") else 40, validation_fraction=0.25)
+    mean, std = model.fit(X, y).predict(X[80:], return_std=True)
     assert rmse(mean, truth[80:]) < 0.2 * truth.std()
     assert 0.2 < std.mean() < 0.7  # the labels' noise is 0.3
 

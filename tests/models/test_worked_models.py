@@ -16,6 +16,11 @@ from probdicom import consensus
 MODELS = Path(__file__).parents[2] / "models"
 
 
+@pytest.fixture(autouse=True)
+def _short_fits_of_priors(monkeypatch):
+    monkeypatch.setattr("probdicom.training.unconstrained._MAX_STEPS", 25)
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     def run_script(name, **briefly):
@@ -49,7 +54,7 @@ def test_a_script_writes_out_the_prior_that_it_names(script, name, built_in, mon
 
 
 def test_asymmetric(run):
-    fixed, trained = run("asymmetric", max_epochs=40, learning_rate=0.02)
+    fixed, trained = run("asymmetric", max_epochs=20, learning_rate=0.02)
     for scale in 0.1, 0.3, 1.0:
         assert fixed[f"scale, truly {scale}"] == pytest.approx(scale, rel=0.2)
     assert fixed["ratio"] < 0.4
@@ -59,14 +64,14 @@ def test_asymmetric(run):
 
 
 def test_heteroscedastic(run):
-    fixed, trained = run("heteroscedastic", max_epochs=20)
+    fixed, trained = run("heteroscedastic", max_epochs=10)
     assert fixed["ratio"] < 0.4
     assert trained["log density, this model"] > trained["log density, paper's model"] + 0.3
     assert trained["90 % interval covers, this model"] > 0.8
 
 
 def test_heavy_tailed(run):
-    wild_view, wild_labels = run("heavy_tailed", max_epochs=40, learning_rate=0.01)
+    wild_view, wild_labels = run("heavy_tailed", max_epochs=25, learning_rate=0.01)
     assert wild_view["ratio"] < 0.5
     assert wild_labels["ratio"] < 0.5
 

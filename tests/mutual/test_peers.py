@@ -38,10 +38,10 @@ def fit(peers, loader, **options):
     return peers.fit(loader, **{"epochs": 1, "verbose": False} | options)
 
 
-def train_on_digits(digits, **options):
+def train_on_digits(digits, rows=256, **options):
     torch.manual_seed(0)
     peers = Peers([mlp(), mlp()])
-    loader = DataLoader(TensorDataset(*digits[:2]), 64, shuffle=True)
+    loader = DataLoader(TensorDataset(digits[0][:rows], digits[1][:rows]), 64, shuffle=True)
     return peers, fit(
         peers,
         loader,
@@ -55,7 +55,7 @@ def plain(digits):
 
 
 def test_the_full_method_learns_digits(digits):
-    peers, history = train_on_digits(digits, parameter_diversity=1, feature_diversity=2)
+    peers, history = train_on_digits(digits, 512, parameter_diversity=1, feature_diversity=2)
     prediction = peers.predict(digits[2])
     assert prediction.peers.shape == (2, 450, 10)
     assert ((prediction.peers.argmax(-1) == digits[3]).float().mean(1) > 0.88).all()

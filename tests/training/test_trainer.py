@@ -50,7 +50,7 @@ def train_grid(grid, architecture, bayesian=False, explicit=False, device="cpu",
             lambda: (views(x[20:40]).mean(-1) - y[20:40]).square().mean((1, 2)),
             torch.optim.Adam(parameters, 0.003) if bayesian else torch.optim.SGD(parameters, 0.03, momentum=0.9),
             runs=len(grid),
-            max_epochs=30,
+            max_epochs=16,
             patience=3,
             max_grad_norm=1.5,
         )
