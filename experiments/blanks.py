@@ -24,6 +24,7 @@ from studies.scoring import LEVEL, rmse
 
 from probdicom import DiCoMRegressor
 from probdicom.estimator.job import Job
+from probdicom.estimator.measurements import Measurements
 from probdicom.estimator.settings import method_of
 from probdicom.training.scope import resolve_device
 
@@ -51,16 +52,17 @@ def run(dataset: str, sampling: str, seed: int, labels: int, effort: float, devi
     result, marked = {"seconds": time.process_time() - start}, model.cautions(X[test]) != ""
     plain = replace(model._model, familiar=None, as_blanks=None)
     if sampling == "random":  # a fit of its own, for the time and for the folds
-        arguments = pd.DataFrame(X), y[:, None], np.arange(labels), np.random.RandomState(seed), resolve_device(device)
+        labels_of = Measurements.of(y), plain.links, plain.linked(y[:, None]), np.arange(labels)
+        arguments = pd.DataFrame(X), *labels_of, np.random.RandomState(seed), resolve_device(device)
         start = time.process_time()
         plain = Job(method_of(model), *arguments, verbose=False).run_again()
         result["plain_seconds"] = time.process_time() - start
 
     for prefix, fit in ("", model._model), ("plain_", plain):
-        mean, std = fit(pd.DataFrame(X[test]))[..., 0]
-        half = std * fit.calibration.multiplier(LEVEL)
-        covered = np.abs(truth[test] - mean) <= half
-        result |= {f"{prefix}rmse": rmse(truth[test], mean), f"{prefix}width": 2 * half.mean()}
+        (forecast,) = fit.forecasts(*fit(pd.DataFrame(X[test])))
+        mean, (lower, upper) = forecast.moments()[0], forecast.interval(LEVEL).T
+        covered = (lower <= truth[test]) & (truth[test] <= upper)
+        result |= {f"{prefix}rmse": rmse(truth[test], mean), f"{prefix}width": np.mean(upper - lower)}
         result |= {f"{prefix}covers": covered.mean(), f"{prefix}covers_unmarked": covered[~marked].mean()}
     return result | {"marked": marked.mean()}
 

@@ -65,7 +65,7 @@ def time_reading(path: Path, columns: int, seed: int) -> dict[str, float]:
     start = time.process_time()
     expected = pd.read_csv(path)
     middle = time.process_time()
-    inputs = read_labelled(Table(path, ["y"]), "y", Conventions()).inputs
+    inputs = read_labelled(Table(path, ["y"]), ["y"], Conventions()).inputs
     pandas_s, own_s = middle - start, time.process_time() - middle
     np.testing.assert_allclose(inputs[table.columns], expected[table.columns])
     return {"columns": columns, "pandas_s": pandas_s, "probdicom_s": own_s, "ratio": own_s / pandas_s}

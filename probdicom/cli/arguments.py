@@ -3,9 +3,9 @@
 import argparse
 import codecs
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from probdicom import __version__
 
@@ -15,6 +15,7 @@ A table is a .csv, .tsv, .xlsx or .parquet file with a header. Text may be compr
 _EXAMPLES = """\
 examples:
   probdicom fill samples.csv --target yield --out filled.csv --report report.html
+  probdicom fill soil.csv --target nitrogen carbon --min 0 --out filled.csv
   probdicom fit samples.xlsx --target yield --missing -999 --group farm --out yield.model
   probdicom predict yield.model new.csv --out predicted.csv
   probdicom suggest samples.csv --target yield --count 30 --out next.csv
@@ -30,12 +31,21 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
-class _OneTarget(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, name: Any, option: str | None = None) -> None:
-        if namespace.target not in (None, name):
-            both = f"{namespace.target!r} and {name!r}"
-            parser.error(f"--target names both {both}, but several targets are not supported yet: run once for each")
-        namespace.target = name
+def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    arguments = parser.parse_args(argv)
+    if arguments.command == "predict":
+        return arguments
+    refuse = _Parser(f"probdicom {arguments.command}").error
+    if arguments.table is None:  # `--target y table.csv` takes both for targets
+        if len(arguments.target) < 2:
+            refuse("the following arguments are required: TABLE")
+        arguments.table = Path(arguments.target.pop())
+    arguments.target = list(dict.fromkeys(arguments.target))
+    if len(arguments.target) > 1 and arguments.command in ("suggest", "estimate"):
+        refuse(f"--target names {len(arguments.target)} columns, but {arguments.command} takes one: run it for each")
+    if arguments.min is not None and arguments.min >= arguments.max:
+        refuse("--min must lie below --max")
+    return arguments
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -110,15 +120,19 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_fitting(parser: argparse.ArgumentParser, out: str, out_help: str) -> None:
-    _add_table(parser, out, out_help, "the numbers to predict; 5 or more are known")
+    _add_table(parser, out, out_help, "the numbers to predict, 5 or more of them known; or several such columns")
+    parser.add_argument(
+        "--weight", dest="sample_weight", metavar="COLUMN", help="how many rows each counts as; not an input"
+    )
     parser.add_argument("--report", type=Path, metavar="HTML", help="also write a page on how far to trust the model")
     _add_level(parser, 0.9)
     _add_learning(parser)
 
 
 def _add_table(parser: argparse.ArgumentParser, out: str, out_help: str, target_help: str) -> None:
-    parser.add_argument("table", type=Path, metavar="TABLE", help="a .csv, .tsv, .xlsx or .parquet file")
-    parser.add_argument("--target", action=_OneTarget, required=True, metavar="COLUMN", help=target_help)
+    parser.set_defaults(sample_weight=None)
+    parser.add_argument("table", type=Path, nargs="?", metavar="TABLE", help="a .csv, .tsv, .xlsx or .parquet file")
+    parser.add_argument("--target", nargs="+", action="extend", required=True, metavar="COLUMN", help=target_help)
     parser.add_argument("--out", type=Path, required=True, metavar=out, help=out_help)
 
 
@@ -135,6 +149,12 @@ def _add_learning(parser: argparse.ArgumentParser) -> None:
         help="one instrument's columns: names, ranges such as 1100..2498, or patterns such as 'lab_*'; "
         "repeat it for each instrument",
     )
+
+    possible = parser.add_argument_group("values that the target can take")
+    possible.add_argument(
+        "--min", type=_bound(-math.inf), metavar="X", help="the lowest, or none (default: 0 if labels crowd toward it)"
+    )
+    possible.add_argument("--max", type=_bound(math.inf), default=math.inf, metavar="X", help="the highest")
 
     related = parser.add_argument_group("rows that are related, and would flatter the held-out error")
     either = related.add_mutually_exclusive_group()
@@ -181,6 +201,13 @@ def _add_reading(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         "--encoding", type=_encoding, metavar="NAME", help="of a text file, such as cp1250 (default: guessed)"
     )
     return reading
+
+
+def _bound(none: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        return none if text.lower() == "none" else float(text)
+
+    return _checked(number, lambda bound: not math.isnan(bound), "a number such as 0 or 2.5, or none")
 
 
 def _encoding(name: str) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 import probdicom
 from probdicom.cli import steps
@@ -24,41 +23,48 @@ from probdicom.files import atomic
 from probdicom.minimums import highest_level
 
 if TYPE_CHECKING:
-    from probdicom.cli.report.assessment import Assessment
+    from probdicom.cli.filling import Filled
+    from probdicom.cli.report.assessment import Assessed
 
 
 def fill(arguments: Namespace) -> list[str]:
     table, parsed = _read_labelled(arguments)
-    names = added_names(parsed.recipe.target)
+    names = [name for target in parsed.recipe.targets for name in added_names(target)]
     check_writable(table, arguments.out, names)
-    model, assessment = _fit(arguments, table, parsed)
+    model, fits = _fit(arguments, table, parsed)
+    from probdicom.cli import filling
 
-    values, held_out = _predictions(model, parsed.inputs, arguments.level), assessment.held_out
-    values[held_out.rows] = np.column_stack([held_out.predicted, held_out.lower, held_out.upper])
-    added = dict(zip(names, [*steps.rounded(values, model.held_out_rmse_).T, assessment.cautions], strict=True))
+    columns = []
+    for own, (values, _) in zip(fits, _predicted(arguments, model, parsed, fits), strict=True):
+        values = filling.with_held_out(values, own.model._model, arguments.level)
+        columns += [*filling.rounded(values, own.model._model), own.assessment.cautions]
     with ExitStack() as outputs:  # neither replaces an earlier file until both are written
-        warn(write_table(table, outputs.enter_context(atomic(arguments.out)), added, parsed.mark))
-        _report(arguments.report, outputs, model, table, parsed, assessment)
-    blanks = counted(assessment.blanks, "blank")
-    labels = counted(len(held_out.rows), "label")
-    written = f"{arguments.out}, with predictions for {blanks} and held-out ones for {labels}"
-    return _conclusion(arguments, assessment, written)
+        out = outputs.enter_context(atomic(arguments.out))
+        warn(write_table(table, out, dict(zip(names, columns, strict=True)), parsed.mark))
+        _report(arguments.report, outputs, table, fits)
+    blanks = counted(sum(own.assessment.blanks for own in fits), "blank")
+    labels = counted(sum(len(own.assessment.held_out.rows) for own in fits), "label")
+    return _conclusion(
+        arguments, fits, f"{arguments.out}, with predictions for {blanks} and held-out ones for {labels}"
+    )
 
 
 def fit(arguments: Namespace) -> list[str]:
     if ending(arguments.out) in FORMATS:
         raise ValueError(f"`fit` writes a model, but {arguments.out} names a table. Use `fill`, or end it in .model.")
     table, parsed = _read_labelled(arguments)
-    model, assessment = _fit(arguments, table, parsed)
+    model, fits = _fit(arguments, table, parsed)
     from probdicom.cli.report.verdict import headline
 
-    for name in parsed.inputs.columns[list(model._model.left_out)]:  # a later table need not have it
+    if len(fits) > 1:
+        _predicted(arguments, model, parsed, fits)
+    for name in parsed.inputs.columns[model._unused]:  # a later table need not have it
         del parsed.recipe.kinds[name]
-    notes = Notes(parsed.recipe, arguments.level, headline(assessment))
+    notes = Notes(parsed.recipe, arguments.level, [headline(own.assessment) for own in fits])
     with ExitStack() as outputs:
         model.save(outputs.enter_context(atomic(arguments.out)), notes=to_json(notes))
-        _report(arguments.report, outputs, model, table, parsed, assessment)
-    return _conclusion(arguments, assessment, f"the model {arguments.out}")
+        _report(arguments.report, outputs, table, fits)
+    return _conclusion(arguments, fits, f"the model {arguments.out}")
 
 
 def predict(arguments: Namespace) -> list[str]:
@@ -68,70 +74,82 @@ def predict(arguments: Namespace) -> list[str]:
     model = probdicom.load(arguments.model)
     notes = from_json(model.notes_, arguments.model.name)
     table = Table(arguments.table, list(notes.recipe.kinds), arguments.sheet, arguments.encoding)
-    names = added_names(notes.recipe.target)
-    check_writable(table, arguments.out, names)
+    names = list(map(added_names, notes.recipe.targets))
+    check_writable(table, arguments.out, [name for own in names for name in own])
     parsed = read_like(table, notes.recipe, steps.conventions(arguments))
     steps.describe(table, parsed)
     table.release()
-
-    level = arguments.level or notes.level
-    values = _predictions(model, parsed.inputs, level)
-    cautions = [model.cautions(parsed.inputs)] if model._model.familiar else []
-    if not cautions:
-        warn([f"{arguments.model.name} is from an earlier release, and marks no row with a caution. Fit it again."])
-    added = dict(zip(names, [*steps.rounded(values, model.held_out_rmse_).T, *cautions], strict=False))
-    with atomic(arguments.out) as out:
-        warn(write_table(table, out, added, parsed.mark))
+    from probdicom.blanks.cautions import cautions
+    from probdicom.cli import filling
     from probdicom.cli.report.verdict import count_cautions, number
 
+    level, rows, added, lines = arguments.level or notes.level, model._rows(parsed.inputs), {}, []
+    filled = filling.predicted(model, parsed.inputs, parsed.targets, level)
+    errors = np.atleast_1d(model.held_out_rmse_)
+    for own, part, (values, _), headline, error in zip(
+        names, model._parts, filled, notes.headlines, errors, strict=True
+    ):
+        reasons = [cautions(part.departures(rows, model.verbose), rows.columns)] if part.familiar else []
+        if not reasons:
+            warn([f"{arguments.model.name} is from an earlier release, and marks no row with a caution. Fit it again."])
+        added |= dict(zip(own, [*filling.rounded(values, part), *reasons], strict=False))
+        lines += [headline, f"Its held-out error (RMSE) was {number(error)}, on rows like those that it learned from."]
+        lines += [line for each in reasons for line in count_cautions(each, len(rows), "row")]
+    with atomic(arguments.out) as out:
+        warn(write_table(table, out, added, parsed.mark))
     return [
-        notes.headline,
-        f"Its held-out error (RMSE) was {number(model.held_out_rmse_)}, on rows like those that it learned from.",
-        *(line for reasons in cautions for line in count_cautions(reasons, len(values), "row")),
-        f"Wrote {arguments.out}, with predictions and {level * 100:g} % intervals for {counted(len(values), 'row')}.",
+        *lines,
+        f"Wrote {arguments.out}, with predictions and {level * 100:g} % intervals for {counted(len(rows), 'row')}.",
     ]
 
 
 def _read_labelled(arguments: Namespace) -> tuple[Table, Parsed]:
     table, parsed = steps.read(arguments, [arguments.out, *filter(None, [arguments.report])])
-    labels = int(np.isfinite(parsed.labels).sum())
+    counts = True if parsed.weights is None else parsed.weights > 0
+    labels = min(int((np.isfinite(own.values) & counts).sum()) for own in parsed.targets)
     if arguments.level > labels / (labels + 1):  # the most that a conformal interval can promise
         most = highest_level(labels)
         raise ValueError(f"{labels} labels cannot support a level of {arguments.level:g}. Pass --level {most} or less.")
     return table, parsed
 
 
-def _fit(arguments: Namespace, table: Table, parsed: Parsed) -> tuple[Any, "Assessment"]:
+def _fit(arguments: Namespace, table: Table, parsed: Parsed) -> tuple[Any, list["Assessed"]]:
+    """The model of all targets, and each one's own."""
     steps.describe(table, parsed)
     table.release()
-    from probdicom.cli.report.assessment import assess
+    from probdicom.cli.report.assessment import Assessed, assess
+    from probdicom.estimator.regressor import side_by_side
 
-    model = steps.fitted(arguments, parsed)
-    # The gain takes a second fit, which a report or a saved model needs anyway.
-    measure_gain = bool(arguments.report or arguments.command == "fit" or model._model.views.latent)
-    return model, assess(model, parsed, table.row_numbers, arguments.level, measure_gain)
-
-
-def _predictions(model: Any, inputs: pd.DataFrame, level: float) -> np.ndarray:
-    """The prediction and its bounds, (rows, 3). It lies midway between them, which spares a second pass."""
-    bounds = model.predict_interval(inputs, level)
-    predicted = bounds.mean(1)
-    if (negative := int((predicted < 0).sum())) and model.held_out(None).observed.min() >= 0:
-        warn([f"No label is negative, but the prediction is in {counted(negative, 'row')}. Nothing is clipped at 0."])
-    return np.column_stack([predicted, bounds])
+    fits = []
+    for own in parsed.by_target():
+        model = steps.fitted(arguments, own)
+        # The gain takes a second fit, which a report or a saved model needs anyway.
+        measure_gain = bool(arguments.report or arguments.command == "fit" or model._model.views.latent)
+        assessment = assess(model, own, table.row_numbers, arguments.level, measure_gain)
+        assessment.floor_was_inferred = arguments.min is None and model._model.link(0).bounds[0] == 0
+        fits.append(Assessed(model, own, assessment))
+    return side_by_side([own.model for own in fits]), fits
 
 
-def _report(
-    path: Path | None, outputs: ExitStack, model: Any, table: Table, parsed: Parsed, assessment: "Assessment"
-) -> None:
+def _predicted(arguments: Namespace, model: Any, parsed: Parsed, fits: list["Assessed"]) -> list["Filled"]:
+    """It also tells each assessment what the other targets did for its blanks."""
+    from probdicom.cli.filling import predicted
+
+    filled = predicted(model, parsed.inputs, parsed.targets, arguments.level)
+    for own, (_, ratio) in zip(fits, filled, strict=True) if len(fits) > 1 else ():
+        own.assessment.helped = ratio[np.isnan(own.parsed.labels) & (ratio < 1)]
+    return filled
+
+
+def _report(path: Path | None, outputs: ExitStack, table: Table, fits: list["Assessed"]) -> None:
     if path is not None:
         from probdicom.cli.report.page import render
 
-        page = render(model, parsed, assessment, table.description)
-        outputs.enter_context(atomic(path)).write_text(page, encoding="utf-8")
+        outputs.enter_context(atomic(path)).write_text(render(fits, table.description), encoding="utf-8")
 
 
-def _conclusion(arguments: Namespace, assessment: "Assessment", written: str) -> list[str]:
+def _conclusion(arguments: Namespace, fits: list["Assessed"], written: str) -> list[str]:
     from probdicom.cli.report.verdict import verdict
 
-    return [*verdict(assessment), f"Wrote {written}. {arguments.report or '--report FILE'} says more."]
+    lines = [line for own in fits for line in [*verdict(own.assessment), *[""] * (len(fits) > 1)]]
+    return [*lines, f"Wrote {written}. {arguments.report or '--report FILE'} says more."]

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from probdicom.cli import steps
-from probdicom.cli.tables.reading import Parsed, can_learn, priority_name
+from probdicom.cli.tables.labels import can_learn, read_weights
+from probdicom.cli.tables.reading import Parsed, priority_name
 from probdicom.cli.tables.text import counted, quoted, tidy
 from probdicom.cli.tables.values import Parser
 from probdicom.cli.tables.writing import check_new, check_writable, write_new, write_table
@@ -29,7 +30,7 @@ def suggest(arguments: Namespace) -> list[str]:
     table.release()
     from probdicom.estimator.suggestion import MAX_PLANNED
 
-    learned = can_learn(parsed.labels)
+    learned = can_learn(parsed.targets[0].exact)
     model = steps.fitted(arguments, parsed) if learned else steps.estimator(arguments)
     picks = model.suggest(parsed.inputs, min(arguments.count, blanks), y=parsed.labels)
     priority = pd.array(np.full(len(parsed.labels), np.nan), "Int64")
@@ -53,7 +54,7 @@ def estimate(arguments: Namespace) -> list[str]:
     check_new(table, arguments.out)
     parser = Parser(table, parsed.recipe.conventions)
     by = None if arguments.by is None else _groups(parser, arguments.by, parsed)
-    weight = None if arguments.weight is None else _weights(parser, arguments.weight)
+    weight = None if arguments.weight is None else read_weights(parser, arguments.weight)
     steps.describe(table, parsed)
     table.release()
     from probdicom.estimator.estimation import NO_PROMISE, Census
@@ -87,16 +88,6 @@ def _groups(parser: Parser, name: str, parsed: Parsed) -> pd.Index:
         order = pd.Series(parser.read(index, kind).values).groupby(values, observed=False).first().rank().argsort()
     names = pd.unique(np.array([*values.categories[order], _NO_VALUE], object))
     return pd.CategoricalIndex(values.set_categories(names).fillna(_NO_VALUE), name=parser.table.names[index])
-
-
-def _weights(parser: Parser, name: str) -> np.ndarray:
-    values = parser.read(index := parser.table.find(name), "number").values
-    if len(bad := np.flatnonzero(~(np.isfinite(values) & (values >= 0)))):
-        cell = quoted([parser.table.cells(index)[bad[0]].as_py()])
-        raise ValueError(
-            f"The weight {name!r} must be a number, 0 or more, but row {parser.table.row_numbers[bad[0]]} has {cell}."
-        )
-    return values
 
 
 def _line(group: str, row: pd.Series) -> str:

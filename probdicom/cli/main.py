@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from typing import TextIO
 
-from probdicom.cli.arguments import build_parser
+from probdicom.cli.arguments import build_parser, parse
 
 _NO_MEMORY = "Out of memory. Fit on fewer rows, and apply `probdicom predict` to the rest in pieces."
 _TORCH_HAS_NO_MEMORY = re.compile("out of memory|DefaultCPUAllocator|bad_alloc|bad allocation|ALLOC_FAILED")
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not argv:
         parser.print_help(sys.stderr)
         return 2
-    arguments = parser.parse_args(argv)
+    arguments = parse(parser, argv)
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:
         from probdicom.cli import commands, labelling

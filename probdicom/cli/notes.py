@@ -16,7 +16,7 @@ VERSION = 2
 class Notes(NamedTuple):
     recipe: Recipe
     level: float
-    headline: str  # the verdict's first line
+    headlines: list[str]  # the first line of each target's verdict
 
 
 def to_json(notes: Notes) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def to_json(notes: Notes) -> dict[str, Any]:
     return {
         "command": {
             "version": VERSION,
-            "target": recipe.target,
+            "targets": recipe.targets,
             "kinds": recipe.kinds,
             "categories": recipe.levels,
             "units": recipe.units,
@@ -33,7 +33,7 @@ def to_json(notes: Notes) -> dict[str, Any]:
             "decimal": conventions.mark,
             "dates": conventions.order,
             "level": notes.level,
-            "headline": notes.headline,
+            "headlines": notes.headlines,
         }
     }
 
@@ -46,10 +46,11 @@ def from_json(notes: Any, name: str) -> Notes:
             raise ValueError(f"{name} is from a newer probdicom, which reads tables another way. Upgrade probdicom.")
         conventions = Conventions(saved["missing"], saved["decimal"], saved["dates"])
         # A model of version 1 learned from <2.5 as a missing value, so its columns must go on reading it as one.
-        shown = saved["detection"] if saved["version"] > 1 else {}
-        detection = {column: Detection(*values) for column, values in shown.items()}
-        recipe = Recipe(saved["target"], saved["kinds"], saved["categories"], saved["units"], conventions, detection)
-        return Notes(recipe, saved["level"], saved["headline"])
+        if saved["version"] == 1:
+            saved = saved | {"detection": {}, "targets": [saved["target"]], "headlines": [saved["headline"]]}
+        detection = {column: Detection(*values) for column, values in saved["detection"].items()}
+        recipe = Recipe(saved["targets"], saved["kinds"], saved["categories"], saved["units"], conventions, detection)
+        return Notes(recipe, saved["level"], saved["headlines"])
     except (KeyError, TypeError):
         raise ValueError(
             f"{name} does not say how to read a table. Save a model with `probdicom fit`, "

@@ -20,9 +20,10 @@ from probdicom.files import check_replaceable, followed
 
 def read(arguments: Namespace, outputs: list[Path], needs_labels: bool = True) -> tuple[Table, Parsed]:
     check_destinations(outputs, [arguments.table])
-    table = Table(arguments.table, [arguments.target], arguments.sheet, arguments.encoding)
-    roles = arguments.ignore, arguments.group, arguments.time
-    parsed = read_labelled(table, arguments.target, conventions(arguments), *roles, needs_labels=needs_labels)
+    table = Table(arguments.table, arguments.target, arguments.sheet, arguments.encoding)
+    roles = arguments.ignore, arguments.group, arguments.time, arguments.sample_weight
+    bounds = -np.inf if arguments.min is None else arguments.min, arguments.max
+    parsed = read_labelled(table, arguments.target, conventions(arguments), *roles, bounds, needs_labels)
     parsed.column_groups = column_groups(arguments.column_group, table.names, list(parsed.inputs))
     parsed.account |= {f"column group {number}": own for number, own in enumerate(parsed.column_groups.values(), 1)}
     return table, parsed
@@ -35,16 +36,27 @@ def estimator(arguments: Namespace) -> Any:
 
 
 def fitted(arguments: Namespace, parsed: Parsed) -> Any:
-    model = estimator(arguments).set_params(column_groups=parsed.column_groups or None)
+    """To the first target."""
+    from probdicom.estimator.measurements import Measurements, check_bounds
+
+    (values, side), bounds = parsed.targets[0], None
+    if arguments.min is not None or arguments.max < np.inf:  # --max alone must not undo the floor of an amount
+        floor = check_bounds(None, Measurements.of(values, side, parsed.weights))[0][0]
+        bounds = floor if arguments.min is None else arguments.min, arguments.max
+    model = estimator(arguments).set_params(column_groups=parsed.column_groups or None, bounds=bounds)
+    groups, whose = (
+        parsed.groups if parsed.times is None else None,
+        f"For {parsed.recipe.target!r}: " * (len(arguments.target) > 1),
+    )
 
     def keep(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        warn([str(message)])
+        warn([f"{whose}{message}"])
         if category is UserWarning:  # about the data, so whoever reads only the report needs it too
             parsed.warnings.append(str(message))
 
     with warnings.catch_warnings():
         warnings.showwarning = keep
-        model.fit(parsed.inputs, parsed.labels, parsed.groups if parsed.times is None else None, time=parsed.times)
+        model.fit(parsed.inputs, values, groups, sample_weight=parsed.weights, censored=side, time=parsed.times)
     return model
 
 

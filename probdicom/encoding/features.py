@@ -70,12 +70,14 @@ def brought_near(X: np.ndarray, labelled: int) -> np.ndarray:
     return np.where(far, known[np.arange(len(X)) % labelled], X)
 
 
-def loc_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def loc_and_scale(values: np.ndarray, weight: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The mean and deviation along the first axis, in any units. A constant has the deviation of its size, or 1."""
     size = np.abs(values).max(0)
     size = np.where(size > 0, size, 1.0)  # squares of the values themselves could overflow
     unit = values / size
-    return unit.mean(0) * size, np.where(np.ptp(unit, axis=0) > 0, unit.std(0), 1.0) * size
+    mean = np.average(unit, 0, weight)
+    deviation = np.sqrt(np.average(np.square(unit - mean), 0, weight))
+    return mean * size, np.where(np.ptp(unit, axis=0) > 0, deviation, 1.0) * size
 
 
 def principal_axes(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -23,8 +23,8 @@ class Cues:
     moments: np.ndarray | None = None  # (M, M): the mean products of the views' held-out errors
 
     @classmethod
-    def of(cls, held_out: Readings, y: np.ndarray) -> "Cues":
-        errors = held_out.views.mean(0) - y[:, None]
+    def of(cls, held_out: Readings, errors: np.ndarray) -> "Cues":
+        """`errors` are the views', (rows, M)."""
         there, errors = 1.0 * ~np.isnan(errors), np.nan_to_num(errors)
         moments, gaps = errors.T @ errors / (there.T @ there).clip(1), np.flatnonzero((1 - there).sum(0) >= _LEAST_GAPS)
         weights = (moments.diagonal() + 1e-12) ** -2

@@ -1,6 +1,7 @@
 """Means and totals of a fitted table, whole or part by part: its labels as they are, and its blanks estimated."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -11,6 +12,7 @@ from scipy.special import stdtrit
 
 from probdicom.blanks.shift import is_steadied
 from probdicom.encoding.features import loc_and_scale
+from probdicom.estimator.censored import with_limits_estimated
 from probdicom.estimator.held_out import Residuals
 from probdicom.estimator.inputs import check_targets
 from probdicom.estimator.model import Model
@@ -35,18 +37,19 @@ class Census:
 
     @classmethod
     def of(cls, model: Model, table: pd.DataFrame, targets: np.ndarray, verbose: bool) -> "Census":
-        rows, observed = model.residuals.rows, model.residuals.observed
+        rows, observed = model.residuals.rows, model.written(model.residuals.rows).y
         same_labels = rows.max() < len(targets) and np.array_equal(targets[rows], observed)
         if not (same_labels and (model.held_out is None or model.was_fitted_on(table))):  # format 1 cannot tell
             raise ValueError("estimate needs the X and y that the model was fitted on, with their rows in that order.")
         blanks = table.iloc[np.isnan(targets[:, 0])]
-        predicted, std = model(blanks, verbose) if len(blanks) else np.empty((2, 0, targets.shape[1]))
+        predicted, std = model.moments(*model(blanks, verbose)) if len(blanks) else np.empty((2, 0, targets.shape[1]))
         unlike, lonely = np.zeros(len(blanks), bool), 0.0
         if len(blanks) and model.familiar is not None:
             unlike = model.departures(blanks, verbose).unlike
             codes = pd.DataFrame(model.familiar.coordinates(table.iloc[~np.isnan(targets[:, 0])]).codes)
             lonely = np.any([~codes[column].duplicated(keep=False) for column in codes], 0).mean()
-        return cls(targets, model.calibration, predicted, std, unlike, model.forward, lonely)
+        targets, residuals = with_limits_estimated(model, table, targets), model.in_units(model.calibration)
+        return cls(targets, residuals, predicted, std, unlike, model.forward, lonely)
 
     def estimates(self, by: pd.Index | None, level: float, weight: Any = None, target: int = 0) -> pd.DataFrame:
         """A row for each value of `by`, which has an entry per row of the table; or one row, "all"."""
@@ -119,15 +122,19 @@ class Census:
 
 
 def estimate(
-    model: Model, table: pd.DataFrame, y: Any, by: pd.Index | None, level: float, weight: Any, verbose: bool
+    parts: Sequence[Model], table: pd.DataFrame, y: Any, by: pd.Index | None, level: float, weight: Any, verbose: bool
 ) -> pd.DataFrame:
     """With several targets, the index starts with the target: its name in `y`, or its position."""
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ValueError(f"level must lie between 0 and 1, as 0.9 does for 90 %; got {level!r}.")
     weight = _check_weights(weight, len(table))  # before the long part
     targets, _ = check_targets(y, len(table))
-    census = Census.of(model, table, targets.reshape(len(targets), -1), verbose)
-    each = [census.estimates(by, level, weight, target) for target in range(census.targets.shape[1])]
+    columns, each = targets.reshape(len(targets), -1), []
+    if columns.shape[1] != sum(len(model.consensus) for model in parts):
+        raise ValueError("estimate needs the X and y that the model was fitted on, with every target.")
+    for model, own in zip(parts, np.split(columns, len(parts), 1), strict=True):
+        census = Census.of(model, table, own, verbose)
+        each += [census.estimates(by, level, weight, target) for target in range(own.shape[1])]
     doubts = each[0].note[each[0].note.str.startswith(NO_PROMISE)]
     if len(doubts):
         where = "" if by is None else f" for {len(doubts)} of {len(each[0])} groups"

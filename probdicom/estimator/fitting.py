@@ -1,44 +1,110 @@
 """A fit from start to end: the one path, and around it whatever makes its errors speak for the blanks."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
+from numpy.typing import ArrayLike
 
 from probdicom.blanks import shift
-from probdicom.blanks.coordinates import Coordinates
+from probdicom.blanks.coordinates import Coordinates, Points
 from probdicom.blanks.copies import with_copies_joined
 from probdicom.blanks.familiar import Familiar
+from probdicom.consensus.label import Link
+from probdicom.estimator import inputs
+from probdicom.estimator.distinct import Distinct
 from probdicom.estimator.forward import validated_forward
 from probdicom.estimator.held_out import Residuals
 from probdicom.estimator.job import Job
+from probdicom.estimator.measurements import Bounds, Measurements
 from probdicom.estimator.model import Model
+from probdicom.estimator.sketch import choose_link
 from probdicom.minimums import MIN_LABELS, USUAL_LEVEL, needed_for
-from probdicom.views.readings import Trained
+from probdicom.views.readings import Method, Trained
+from probdicom.views.tabular.threads import one_thread_each
 
 _MAX_BLANKS = 1500  # a sample of this size shows how they differ
 _HARDLY = 0.02  # times as often as the labelled rows
 
 
-def fit(job: Job, times: np.ndarray | None) -> tuple[Model, Trained, Job]:
-    """Also the job of the labelled rows alone, on the same folds."""
-    labelled, blanks = np.flatnonzero(job.labelled), np.flatnonzero(~job.labelled)
-    blanks = np.sort(np.random.default_rng(0).permutation(blanks)[:_MAX_BLANKS])
-    table, left_out = _without_inputs_of_labels_alone(job.table, labelled, blanks)
-    sample = table.iloc[np.r_[labelled, blanks]]
-    coordinates = Coordinates.of(sample, len(labelled))
-    both = coordinates(sample)
-    known, others, y = both.take(slice(len(labelled))), both.take(slice(len(labelled), None)), job.targets[labelled]
-    job = replace(job, table=table, groups=with_copies_joined(job.groups, sample, both, y))
+class Fit(NamedTuple):
+    model: Model
+    trained: Trained
+    without_blanks: Callable[[], Model] | None  # fits the labelled rows alone, on the same folds
 
-    alone = job.without_blanks()
-    model, trained = job.run()
-    familiar = Familiar.of(coordinates, known, y, others)
-    model = replace(model, familiar=familiar, left_out=left_out)
-    if not len(blanks):
-        return model, trained, alone
 
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for, apart from the labels."""
+
+    method: Method
+    table: pd.DataFrame
+    groups: ArrayLike | None
+    time: ArrayLike | None
+    bend: bool  # whether a link may
+    device: torch.device
+    verbose: bool
+
+    def fit(self, measured: Measurements, bounds: list[Bounds], random: np.random.RandomState) -> Fit:
+        """A row of `measured` has every target or none."""
+        counted = measured.labelled & (measured.weight > 0)
+        times = inputs.check_times(self.time, self.groups, counted)
+        groups = np.zeros(len(counted), np.int64)
+        groups[counted] = (
+            inputs.check_groups(self.groups, counted) if times is None else inputs.check_stretches(times[counted])
+        )
+        related = self.groups is not None or times is not None
+        distinct = Distinct.of(self.table, measured, groups if related else None)
+        table, measured = self.table.iloc[distinct.rows], distinct.measured
+        labelled, blanks = np.flatnonzero(measured.labelled), np.flatnonzero(~measured.labelled)
+        groups = pd.factorize(groups[distinct.rows][labelled])[0]
+
+        blanks = np.sort(np.random.default_rng(0).permutation(blanks)[:_MAX_BLANKS])
+        table, left_out = _without_inputs_of_labels_alone(table, labelled, blanks)
+        sample = table.iloc[np.r_[labelled, blanks]]
+        coordinates = Coordinates.of(sample, len(labelled))
+        both = coordinates(sample)
+        known, others = both.take(slice(len(labelled))), both.take(slice(len(labelled), None))
+        links, targets = self._linked(known, measured, bounds)
+        groups = with_copies_joined(groups, sample, both, measured.y[labelled])
+        job = Job(self.method, table, measured, links, targets, groups, random, self.device, self.verbose)
+
+        alone = partial(_without_blanks, job.without_blanks(), labelled, distinct) if len(blanks) else None
+        model, trained = job.run()
+        model = replace(model, familiar=Familiar.of(coordinates, known, targets[labelled], others), left_out=left_out)
+        if len(blanks):
+            model = _for_blanks(model, job, blanks, known, others, None if times is None else times[distinct.rows])
+        return Fit(distinct.restored(model), trained, alone)
+
+    def _linked(
+        self, known: Points, measured: Measurements, bounds: list[Bounds]
+    ) -> tuple[tuple[Link, ...], np.ndarray]:
+        links, targets, own = [], measured.y.copy(), measured.take(measured.labelled)
+        for target, (y, side) in enumerate(zip(own.y.T, own.side.T, strict=True)):
+            with one_thread_each():
+                link, z = choose_link(known, y, side, own.weight, bounds[target], self.bend)
+            inputs.warn_of_wild_label(y, z, own.weight)
+            links.append(link)
+            targets[measured.labelled, target] = z
+        return tuple(links), targets
+
+
+def _without_blanks(job: Job, labelled: np.ndarray, distinct: Distinct) -> Model:
+    model = job.run_again()
+    return distinct.restored(replace(model, residuals=replace(model.residuals, rows=labelled[model.residuals.rows])))
+
+
+def _for_blanks(
+    model: Model, job: Job, blanks: np.ndarray, known: Points, others: Points, times: np.ndarray | None
+) -> Model:
+    """With held-out errors that speak for the `blanks`. `others` are their points, and `known` the labels'."""
+    labelled, familiar = np.flatnonzero(job.labelled), model.familiar
+    assert familiar is not None
     unknown = job.table.iloc[blanks]
     if times is not None and (times[blanks] > np.nanmax(times[labelled])).mean() > 0.5:
         model = validated_forward(model, familiar, job, times)
@@ -49,7 +115,7 @@ def fit(job: Job, times: np.ndarray | None) -> tuple[Model, Trained, Job]:
         ratio = shift.density_ratio(known, others.take(~departures.unlike & ~departures.lacking.any(1)))
         calibration = replace(calibration, weight=shift.steadied(ratio[labelled.searchsorted(calibration.rows)]))
     _warn_of_shift(float(departures.unlike.mean()), ratio, len(blanks))
-    return replace(model, as_blanks=_as_incomplete(calibration, model, job.table, departures.lacking)), trained, alone
+    return replace(model, as_blanks=_as_incomplete(calibration, model, job.table, departures.lacking))
 
 
 def _without_inputs_of_labels_alone(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from probdicom.blanks.familiar import Familiar
 from probdicom.blanks.time import Rewind, clocks, stretches
+from probdicom.consensus.label import drawn_beyond
 from probdicom.estimator.held_out import Residuals
 from probdicom.estimator.job import Job
 from probdicom.estimator.model import Model
@@ -26,11 +27,9 @@ def validated_forward(model: Model, familiar: Familiar, job: Job, times: np.ndar
     ahead, predictions = [], []
     for origin, end in pairwise(np.nanquantile(when, _ORIGINS)):
         past, rows = when <= origin, labelled[(when > origin) & (when <= end)]
-        groups, targets = pd.factorize(job.groups[past])[0], job.targets.copy()
-        if past.sum() >= _LEAST_LABELS and groups.max() + 1 >= MIN_GROUPS and len(rows):
-            targets[labelled[~past]] = np.nan
-            then = Familiar.of(coordinates, known.take(past), targets[labelled[past]], known.take(past))
-            earlier = replace(job, targets=targets, groups=groups).run_again()
+        if past.sum() >= _LEAST_LABELS and len(np.unique(job.groups[past])) >= MIN_GROUPS and len(rows):
+            then = Familiar.of(coordinates, known.take(past), job.targets[labelled[past]], known.take(past))
+            earlier = job.with_labels(past).run_again()
             earlier = replace(earlier, familiar=then.reaching(timed, np.nanmax(known.z[:, timed], axis=0)))
             rewound = replace(earlier, rewind=Rewind.of(coordinates, known.take(past), timed))
             ahead.append(rows)
@@ -44,8 +43,9 @@ def validated_forward(model: Model, familiar: Familiar, job: Job, times: np.ndar
 
     rows, fold = np.concatenate(ahead), np.repeat(np.arange(len(ahead)), list(map(len, ahead)))
     group = stretches(times[rows]) if np.ptp(times[rows]) else np.arange(len(rows))
+    limits, side = model.linked(job.measured.y[rows]), job.measured.side[rows]
     trended, flat = (
-        Residuals(rows, group, fold, job.targets[rows], mean, std, model.residuals.leans)
+        Residuals(rows, group, fold, drawn_beyond(limits, side, mean, std), mean, std, model.residuals.leans)
         for mean, std in np.concatenate(predictions, 2)
     )
     units = model.views.units[1]

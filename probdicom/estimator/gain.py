@@ -4,6 +4,14 @@ import numpy as np
 from scipy.stats import t as student
 
 from probdicom.estimator.held_out import root_mean_square
+from probdicom.estimator.model import Model
+
+
+def gain_over(alone: Model, model: Model) -> np.ndarray:
+    """`alone` is `model` without the unlabelled rows."""
+    before, after = (own.in_units(own.residuals) for own in (alone, model))
+    root = np.sqrt(after.counts)[:, None]
+    return paired_gain(root * (before.predicted - after.observed), root * after.errors, after.group)
 
 
 def paired_gain(alone: np.ndarray, errors: np.ndarray, group: np.ndarray) -> np.ndarray:

@@ -2,16 +2,18 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
+from scipy.special import ndtri
 
 from probdicom.minimums import USUAL_LEVEL, highest_level, needed_for
 
 SCORES = np.linspace(-3, 3, 13)
+_LEAN_PRIOR_ROWS = 100  # symmetry counts as much as this many errors
 _CLEARLY_EASIER, _IF_SHIFTED = 0.75, 0.9  # random labels come to 0.8 by chance
 
 
@@ -26,6 +28,15 @@ class HeldOut(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
 
+    @classmethod
+    def side_by_side(cls, parts: "list[HeldOut]") -> "HeldOut":
+        """From one for each target. Where a row lacks a target, its fold is −1 and the rest NaN."""
+        rows = np.unique(np.concatenate([part.rows for part in parts]))
+        values = np.full((len(cls._fields) - 1, len(rows), len(parts)), np.nan)
+        for target, part in enumerate(parts):
+            values[:, rows.searchsorted(part.rows), target] = [own.ravel() for own in part[1:]]
+        return cls(rows, np.nan_to_num(values[0], nan=-1).astype(np.int64), *values[1:])
+
 
 @dataclass(frozen=True)
 class Residuals:
@@ -37,7 +48,28 @@ class Residuals:
     std: np.ndarray
     # For each target whose label is lopsided: the standardised errors that stand for the symmetric `SCORES`.
     leans: tuple[np.ndarray | None, ...] = ()
-    weight: np.ndarray | None = None  # (rows,): how much each counts; None is all alike
+    weight: np.ndarray | None = None  # (rows,): how well each stands for the blanks; None is all alike
+    sample_weight: np.ndarray | None = None  # (rows,): the user's, with mean 1
+
+    def take(self, rows: np.ndarray) -> "Residuals":
+        names = "rows", "group", "fold", "observed", "predicted", "std", "weight", "sample_weight"
+        return replace(self, **{name: own[rows] for name in names if (own := getattr(self, name)) is not None})
+
+    def of_target(self, target: int) -> "Residuals":
+        observed, predicted, std = (part[:, target, None] for part in (self.observed, self.predicted, self.std))
+        return replace(self, observed=observed, predicted=predicted, std=std, leans=self.leans[target : target + 1])
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How much each row counts, with mean 1."""
+        counts = np.ones(len(self.rows))
+        for factor in self.weight, self.sample_weight:
+            counts = counts if factor is None else counts * factor
+        return counts / counts.mean()
+
+    @property
+    def rmse(self) -> np.ndarray:
+        return root_mean_square(np.sqrt(self.counts)[:, None] * self.errors)
 
     @property
     def errors(self) -> np.ndarray:
@@ -51,6 +83,14 @@ class Residuals:
     def offsets(self, sizes: np.ndarray) -> np.ndarray:
         """The lower and upper bounds at scores of these `sizes`, in deviations. (..., targets) -> (2, ..., targets)."""
         return self._leaned(np.stack([-sizes, sizes]))
+
+    def own_lean(self, target: int) -> np.ndarray:
+        """A lean under which each tail misses as often, as far as this many errors can show that."""
+        errors, shares = (-self.errors / self.std)[:, target], np.array([0.05, 0.5, 0.95])
+        counts, usual = self.counts[errors.argsort()], ndtri(shares)
+        found = np.interp(shares * len(errors), counts.cumsum() - counts / 2, np.sort(errors))
+        low, middle, high = usual + (found - usual) * len(errors) / (len(errors) + _LEAN_PRIOR_ROWS)
+        return middle + SCORES * np.where(SCORES < 0, middle - low, high - middle) / usual[2]
 
     def _leaned(self, values: np.ndarray, inverse: bool = False) -> np.ndarray:
         for target, lean in enumerate(self.leans):
@@ -91,8 +131,8 @@ class Residuals:
                 stacklevel=1,
             )
 
-    def held_out(self, level: float | None, shape: tuple[int, ...]) -> HeldOut:
-        """A row's bounds use the other folds' residuals, where those support the level, so that coverage is a test."""
+    def bounds(self, level: float | None) -> np.ndarray:
+        """Each row's, (2, rows, targets), from the other folds if they support the level, so coverage is a test."""
         sizes = np.full_like(self.std, np.nan)
         if level is not None:
             sizes[:] = self.multiplier(level)
@@ -100,12 +140,11 @@ class Residuals:
                 others = self.fold != fold
                 if others.sum() >= needed_for(level):
                     sizes[~others] = self.quantile(level, others)
-        parts = self.observed, self.predicted, self.std, *(self.predicted + self.std * self.offsets(sizes))
-        return HeldOut(self.rows.copy(), self.fold.copy(), *(part.reshape(-1, *shape).copy() for part in parts))
+        return self.predicted + self.std * self.offsets(sizes)
 
     def quantile(self, level: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         group = np.unique(self.group[rows], return_inverse=True)[1]
-        weight = np.ones(len(group)) if self.weight is None else self.weight[rows]
+        weight = self.counts[rows]
         return np.array([_conformal(sizes, group, weight, level) for sizes in np.abs(self.scores)[rows].T])
 
 

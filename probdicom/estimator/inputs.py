@@ -17,7 +17,7 @@ from probdicom.minimums import MIN_GROUPS, USUAL_LEVEL, needed_for
 
 
 def check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """`y` as floats, and which of its rows are labelled."""
+    """`y` as floats, and which of its rows have every label."""
     if y is None:
         raise ValueError("DiCoMRegressor requires y to be passed, but the target y is None.")
     if isinstance(y, np.ma.MaskedArray):
@@ -30,24 +30,22 @@ def check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
     targets = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
     if len(targets) != rows:
         raise ValueError(f"X has {rows} rows but y has {len(targets)}. Mark each unlabelled row with NaN in y.")
-    missing = np.isnan(targets).reshape(rows, -1)
-    partial = np.flatnonzero(missing.any(1) & ~missing.all(1))
-    if len(partial):
-        raise ValueError(f"Row {partial[0]} of y has some targets but not others; a row needs all or none.")
-    return targets, ~missing[:, 0]
+    return targets, ~np.isnan(targets).reshape(rows, -1).any(1)
 
 
-def warn_of_wild_labels(targets: np.ndarray, labelled: np.ndarray) -> None:
-    """A label such as 999999 would decide the whole fit, since the error that it minimises is squared."""
-    for y in targets[labelled].T:
-        loc, scale = loc_and_scale(y)
-        shares = np.square((y - loc) / scale) / len(y)
-        if len(np.unique(y)) >= 20 and shares.max() > 0.8:
-            warnings.warn(
-                f"The label {y[shares.argmax()]:.12g} makes up {shares.max():.0%} of the labels' variance, and will "
-                "distort every prediction. Blank it if it is wrong; if not, consider the logarithm of the labels.",
-                stacklevel=3,
-            )
+def warn_of_wild_label(y: np.ndarray, z: np.ndarray, weight: np.ndarray) -> None:
+    """A label such as 999999 would decide the whole fit, unless the link tames it. `z` is `y` through that."""
+    shares = [
+        weight * np.square((own - loc) / scale) / weight.sum()
+        for own in (y, z)
+        for loc, scale in [loc_and_scale(own, weight)]
+    ]
+    if len(np.unique(y)) >= 20 and shares[0].max() > 0.8 and shares[1].max() > 0.2:
+        warnings.warn(
+            f"The label {y[shares[0].argmax()]:.12g} makes up {shares[0].max():.0%} of the labels' variance, and will "
+            "distort every prediction. Blank it if it is wrong.",
+            stacklevel=4,
+        )
 
 
 def check_groups(groups: ArrayLike | None, labelled: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from torch.distributions import Distribution
 
 from probdicom.consensus import Prior
 from probdicom.consensus.conditionals import precisions, read_label
+from probdicom.consensus.label import censored
 from probdicom.consensus.potentials import moment
 from probdicom.consensus.priors import SharedErrors
 from probdicom.estimator.cues import Cues
@@ -43,6 +44,27 @@ class Label(NamedTuple):
         return np.quantile(((draws - self.mean) / self.stddev).numpy(), ndtr(SCORES))
 
 
+class Observed(NamedTuple):
+    """Held-out labels, each (rows,). A censored one is its limit."""
+
+    y: np.ndarray
+    side: np.ndarray | None = None
+    weight: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Observed":
+        return Observed(self.y[rows], *(None if part is None else part[rows] for part in self[1:]))
+
+    def tensors(self) -> tuple[Tensor, Tensor | None, Tensor | float]:
+        side = None if self.side is None or not self.side.any() else torch.from_numpy(self.side).double()
+        return torch.from_numpy(self.y), side, 1.0 if self.weight is None else torch.from_numpy(self.weight)
+
+    def errors(self, views: np.ndarray) -> np.ndarray:
+        """Of readings (rows, M), weighted for squaring. One on the right side of a limit has none."""
+        errors = views - self.y[:, None]
+        errors = errors if self.side is None else np.where(self.side[:, None] * errors > 0, 0.0, errors)
+        return errors if self.weight is None else errors * np.sqrt(self.weight)[:, None]
+
+
 class _Parts(NamedTuple):
     """Of a label's distribution, each (rows,)."""
 
@@ -65,7 +87,7 @@ class Consensus:
         cls,
         prior: Prior,
         held_out: Readings,
-        y: np.ndarray,
+        observed: Observed | np.ndarray,
         fold: np.ndarray,
         advance: Callable[[], Any] = lambda: None,
         general: int | None = None,
@@ -75,28 +97,30 @@ class Consensus:
         The views must not have seen these labels, or the scales collapse. They are judged by the labels alone, at
         κ_div = 1: views that learned from the same labels share errors, so their agreement is no accuracy.
         """
-        n_views = held_out.views.shape[-1]
-        blank = cls(FittedPrior(prior, n_views, {}), Cues.of(held_out, y) if isinstance(prior, SharedErrors) else None)
+        observed = observed if isinstance(observed, Observed) else Observed(observed)
+        n_views, count, misses = held_out.views.shape[-1], len(fold), observed.errors(held_out.views.mean(0))
+        cues = Cues.of(held_out, misses) if isinstance(prior, SharedErrors) else None
+        blank = cls(FittedPrior(prior, n_views, {}), cues)
         sites = latent_sites(prior, blank.inputs(held_out), n_views)
 
         def model(rows: np.ndarray) -> PriorModel:
             own, readings = prior, held_out.take(rows)
             if general and isinstance(prior, SharedErrors):
                 # Where a later view beats all the general ones, their number alone must not win them weight.
-                errors = np.ma.masked_invalid(np.square(readings.views.mean(0) - y[rows, None])).mean(0)
+                errors = np.ma.masked_invalid(np.square(misses[rows])).mean(0)
                 own = replace(prior, as_one=general) if errors.argmin() >= general else prior
-            return replace(blank, fitted=FittedPrior(own, n_views, {})).model(readings, y[rows])
+            return replace(blank, fitted=FittedPrior(own, n_views, {})).model(readings, observed.take(rows))
 
-        fitted, mode = most_probable(model(np.full(len(y), True)), sites)
+        fitted, mode = most_probable(model(np.full(count, True)), sites)
         whole = replace(blank, fitted=fitted)
-        parts = torch.empty(len(_Parts._fields), len(y), dtype=torch.float64, device="cpu")
+        parts = torch.empty(len(_Parts._fields), count, dtype=torch.float64, device="cpu")
         for held in (fold == index for index in np.unique(fold)):
             advance()
             fitted, _ = most_probable(model(~held), sites, near=mode)
             parts[:, np.flatnonzero(held).tolist()] = torch.stack(
                 replace(blank, fitted=fitted)._parts(held_out.take(held))
             )
-        whole = replace(whole, spread=whole._likeliest_spread(_Parts(*parts), torch.from_numpy(y)))
+        whole = replace(whole, spread=whole._likeliest_spread(_Parts(*parts), observed))
         return whole, whole._label(_Parts(*parts), whole.spread)
 
     def __call__(self, readings: Readings) -> Label:
@@ -107,9 +131,9 @@ class Consensus:
         """What the prior gets as `x`."""
         return torch.from_numpy(readings.x if self.cues is None else self.cues(readings))
 
-    def model(self, readings: Readings, y: np.ndarray) -> PriorModel:
-        views = torch.from_numpy(readings.views.mean(0))
-        return PriorModel(self.fitted.prior, views, torch.from_numpy(y), self.inputs(readings))
+    def model(self, readings: Readings, observed: Observed) -> PriorModel:
+        views, (y, side, weight) = torch.from_numpy(readings.views.mean(0)), observed.tensors()
+        return PriorModel(self.fitted.prior, views, y, self.inputs(readings), side=side, weight=weight)
 
     def scales(self, readings: Readings) -> tuple[Tensor, Tensor]:
         """σ_m, (rows, M), and σ_y, (rows,), before the factor `spread`."""
@@ -153,15 +177,18 @@ class Consensus:
         width = variance.where(variance.isfinite(), f_c.variance + (spread * parts.y_scale) ** 2).sqrt()
         return Label(parts.loc, width, label)
 
-    def _likeliest_spread(self, parts: _Parts, y: Tensor) -> float:
+    def _likeliest_spread(self, parts: _Parts, observed: Observed) -> float:
+        y, side, weight = observed.tensors()
+
         def loss(log_spread: float) -> float:
-            return -self._label(parts, math.exp(log_spread)).distribution.log_prob(y).mean().item()
+            label = censored(self._label(parts, math.exp(log_spread)).distribution, parts.loc, side)
+            return -(weight * label.log_prob(y)).mean().item()
 
         likeliest = math.exp(minimize_scalar(loss, bounds=(-7, 7), method="bounded").x)
         # One surprise in an easy row must not inflate every row.
-        inflation = (
-            (self._label(parts, likeliest).stddev.square().mean() / (y - parts.loc).square().mean()).sqrt()
-        ).item()
+        exact = weight * torch.ones_like(y) if side is None else weight * (side == 0)
+        claimed, found = self._label(parts, likeliest).stddev.square(), (y - parts.loc).square()
+        inflation = ((exact * claimed).mean() / (exact * found).mean()).sqrt().item()
         # A scale known from only n residuals makes the label Student-t, with n / (n − 2) times the variance.
         unsure = math.sqrt(len(y) / max(len(y) - 2, 1))
         cap = max(_MAX_INFLATION, unsure) / inflation if math.isfinite(inflation) else math.inf

@@ -13,6 +13,8 @@ from tqdm.auto import tqdm
 
 from probdicom.checks._arviz import from_groups
 from probdicom.consensus import Prior
+from probdicom.consensus.label import Censored
+from probdicom.estimator.joining import Observed
 from probdicom.estimator.model import Model
 from probdicom.training.prior_fit import FittedPrior, PriorModel, latent_sites
 from probdicom.training.scope import isolated_pyro, seeded
@@ -43,20 +45,24 @@ def to_arviz(model: Model, several: bool, draws: int, chains: int, seed: int, ve
     """With `several` targets, each variable's last axis counts them."""
     if model.held_out is None:
         raise ValueError("This model was saved in format 1, without its held-out readings. Fit it again.")
-    (loc, scale), observed, sampled = model.views.units, model.residuals.observed, []
+    (loc, scale), written, sampled = model.views.units, model.written(model.residuals.rows), []
+    z = (model.linked(written.y) - loc) / scale
     bar = tqdm(
         total=len(loc) * chains * (min(draws, _MAX_WARMUP) + draws), desc="sampling", leave=False, disable=not verbose
     )
     with bar, seeded(seed), isolated_pyro(), torch.device("cpu"), torch.enable_grad():
         for target, (consensus, readings) in enumerate(model.by_target(model.held_out)):
-            own = consensus.model(readings, (observed[:, target] - loc[target]) / scale[target])
+            y, side, link = written.y[:, target], written.side[:, target], model.link(target)
+            own = consensus.model(readings, Observed(z[:, target], side, model.residuals.sample_weight))
             if not consensus.fitted.values:
                 potentials = {"view_potential": own.prior.view_potential, "label_potential": own.prior.label_potential}
                 own = replace(own, prior=_WithSpread(fixed=own.prior, **potentials))
             groups = _sample(own, draws, chains, bar)
-            groups["log_likelihood"]["y"] -= np.log(scale[target])
-            groups["posterior_predictive"]["y"] = loc[target] + scale[target] * groups["posterior_predictive"]["y"]
-            sampled.append(groups | {"observed_data": {"y": observed[:, target]}})
+            groups["log_likelihood"]["y"] += np.log(link.slope(y) / scale[target]) * (side == 0)
+            groups["posterior_predictive"]["y"] = link.undo(
+                loc[target] + scale[target] * groups["posterior_predictive"]["y"]
+            )
+            sampled.append(groups | {"observed_data": {"y": y}})
 
     joined = sampled[0]
     if several:
@@ -89,7 +95,11 @@ def _sample(model: PriorModel, draws: int, chains: int, bar: tqdm) -> dict[str, 
     def by_chain(tensors: list[Tensor]) -> np.ndarray:
         return torch.stack(tensors).unflatten(0, (chains, draws)).numpy()
 
-    labels = [FittedPrior(model.prior, n_views, drawn).predictive(model.views, model.x) for drawn in values]
+    fits = [FittedPrior(model.prior, n_views, drawn) for drawn in values]
+    labels: list[Any] = [fit.predictive(model.views, model.x) for fit in fits]
+    if model.side is not None:
+        centres = [fit.posterior(model.views, model.x).loc for fit in fits]
+        labels = [Censored(label, centre, model.side) for label, centre in zip(labels, centres, strict=True)]
     return {
         "posterior": {name: by_chain([drawn[name] for drawn in values]) for name in values[0]},
         "sample_stats": {"diverging": np.stack(diverging)},

@@ -12,6 +12,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
+from probdicom.estimator.forecast import Forecast
 from probdicom.estimator.held_out import Residuals
 from probdicom.minimums import USUAL_LEVEL, highest_level
 
@@ -29,8 +30,9 @@ class ErrorShape:
     bounds: np.ndarray  # what each is stretched to
 
     @classmethod
-    def of(cls, residuals: Residuals, target: int) -> "ErrorShape":
-        errors = residuals.scores[:, target]
+    def of(cls, residuals: Residuals) -> "ErrorShape":
+        """From those of one target."""
+        errors = residuals.scores[:, 0]
 
         def misfit(df: float) -> float:
             return minimize_scalar(lambda log: -stats.t.logpdf(errors, df, 0, np.exp(log)).sum(), bounds=(-7, 2)).fun
@@ -42,7 +44,7 @@ class ErrorShape:
         levels = np.sort([usual, *supported])
         quantiles = stats.t.isf((1 - levels) / 2, df)
         sizes = np.array([residuals.quantile(level) for level in levels]) + 1e-9 * quantiles[:, None]  # ties
-        below, above = residuals.offsets(np.vstack([0 * sizes[:1], sizes]))[..., target]
+        below, above = residuals.offsets(np.vstack([0 * sizes[:1], sizes]))[..., 0]
         knots = np.r_[-quantiles[::-1], 0, quantiles], np.r_[below[:0:-1], above]
         return cls(df, *(np.r_[2 * part[0], part, 2 * part[-1]] for part in knots))  # the tails keep its shape
 
@@ -61,44 +63,60 @@ class ErrorShape:
 
 
 class Predictive(Distribution):
-    """In y's units, with the batch shape (rows, [targets]). Arguments may be tensors, arrays or numbers."""
+    """In y's units, with the batch shape (rows, [targets]). Arguments may be tensors, arrays or numbers.
+
+    A bound holds whatever lies beyond it, so `log_prob` there is of a probability, and not of a density.
+    """
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     support = constraints.real
 
-    def __init__(self, mean: np.ndarray, std: np.ndarray, shapes: Sequence[ErrorShape]) -> None:
-        super().__init__(torch.Size(mean.shape), validate_args=False)
-        self._mean, self._std, self._shapes = mean, std, shapes
+    def __init__(self, forecasts: Sequence[Forecast], target_shape: tuple[int, ...] = ()) -> None:
+        super().__init__(torch.Size([len(forecasts[0].loc), *target_shape]), validate_args=False)
+        self._targets = [(forecast, ErrorShape.of(forecast.calibration)) for forecast in forecasts]
 
     @property
     def mean(self) -> Tensor:
-        return torch.from_numpy(self._mean)
+        return self._each(lambda forecast, *_: forecast.moments()[0])
 
     @property
     def variance(self) -> Tensor:
-        return torch.from_numpy(self._std**2 * [shape.variance() for shape in self._shapes])
+        return self._each(lambda own, shape, _: own.moments()[1] ** 2 * (1 if own.link.bends else shape.variance()))
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         return self.icdf(torch.rand(*sample_shape, *self.batch_shape, dtype=torch.float64, device="cpu"))
 
     def cdf(self, value: Any) -> Tensor:
-        return torch.from_numpy(self._each(ErrorShape.cdf, (np.asarray(value) - self._mean) / self._std))
+        return self._each(_cdf, value)
 
     def icdf(self, value: Any) -> Tensor:
         shares = np.asarray(value, dtype=float)
         if not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError("icdf takes shares between 0 and 1, such as 0.95.")
-        return torch.from_numpy(self._mean + self._std * self._each(ErrorShape.icdf, shares))
+        return self._each(lambda own, shape, share: own.link.undo(own.loc + own.std * shape.icdf(share)), shares)
 
     def log_prob(self, value: Any) -> Tensor:
-        errors = (np.asarray(value) - self._mean) / self._std
-        return torch.from_numpy(self._each(ErrorShape.log_prob, errors) - np.log(self._std))
+        return self._each(_log_prob, value)
 
-    def _each(self, function: Callable[[ErrorShape, np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
-        """`function` of each target's shape and its own values."""
-        values = values + np.zeros(self.batch_shape)
-        columns = values.reshape(-1, len(self._shapes)).T
-        return np.column_stack(list(map(function, self._shapes, columns))).reshape(values.shape)
+    def _each(self, function: Callable[[Forecast, ErrorShape, np.ndarray], np.ndarray], values: Any = 0.0) -> Tensor:
+        """`function` of each target and its own values, (..., rows)."""
+        values = np.asarray(values) + np.zeros(self.batch_shape)
+        columns = np.moveaxis(values, -1, 0) if len(self.batch_shape) > 1 else [values]
+        results = [function(*target, own) for target, own in zip(self._targets, columns, strict=True)]
+        return torch.from_numpy(np.stack(results, -1).reshape(values.shape))
+
+
+def _cdf(forecast: Forecast, shape: ErrorShape, y: np.ndarray) -> np.ndarray:
+    lowest, highest = forecast.link.bounds
+    return np.where(y < lowest, 0.0, np.where(y >= highest, 1.0, shape.cdf(forecast.error(y))))
+
+
+def _log_prob(forecast: Forecast, shape: ErrorShape, y: np.ndarray) -> np.ndarray:
+    (lowest, highest), error = forecast.link.bounds, forecast.error(y)
+    density = shape.log_prob(error) + np.log(forecast.link.slope(y) / forecast.std)
+    with np.errstate(divide="ignore"):
+        mass = np.log(np.where(y == lowest, shape.cdf(error), np.where(y == highest, 1 - shape.cdf(error), 0.0)))
+    return np.where((y <= lowest) | (y >= highest), mass, density)
 
 
 def _through(knots: np.ndarray, values: np.ndarray, x: np.ndarray) -> np.ndarray:

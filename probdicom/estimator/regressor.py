@@ -2,41 +2,38 @@
 
 import os
 from collections.abc import Callable, Sequence
+from copy import copy, deepcopy
 from dataclasses import replace
-from functools import cached_property, partial
-from numbers import Integral
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.metrics import r2_score
-from sklearn.utils import Tags, check_random_state, check_scalar
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from probdicom.blanks.cautions import cautions
 from probdicom.consensus import Prior
 from probdicom.encoding.column_groups import ColumnGroups
 from probdicom.encoding.detected import Detections
-from probdicom.estimator import estimation, fitting, inputs, storage, suggestion
-from probdicom.estimator.gain import paired_gain
-from probdicom.estimator.held_out import HeldOut, root_mean_square
-from probdicom.estimator.job import Job
+from probdicom.estimator import inputs, storage
+from probdicom.estimator.answers import Answers, places_among
+from probdicom.estimator.fitting import Request
+from probdicom.estimator.gain import gain_over
+from probdicom.estimator.held_out import root_mean_square
+from probdicom.estimator.measurements import Measurements, check_bounds, check_counts
 from probdicom.estimator.model import Model
-from probdicom.estimator.predictive import ErrorShape, Predictive
-from probdicom.estimator.settings import method_of
-from probdicom.minimums import check_label_count
+from probdicom.estimator.settings import may_bend, method_of
 from probdicom.training.scope import resolve_device
 from probdicom.views.neural.base import Augmentation
 from probdicom.views.neural.search import KL_WEIGHT
-from probdicom.views.readings import Readings, Trained
 
 PAPER_GRID = (0.01, 0.05, 0.1, 0.5, 1.0)
+_PRIVATE = "_parts", "_view_places", "_without_blanks", "_gain"
 
 
-class DiCoMRegressor(RegressorMixin, BaseEstimator):
+class DiCoMRegressor(Answers, RegressorMixin, BaseEstimator):
     """Semi-supervised regression by the consensus of several views. NaN in `y` marks an unlabelled row.
 
     Parameters
@@ -53,6 +50,9 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     column_groups
         The table's instruments, as in {"nir": [...], "lab": [...]}: columns by name, or by position in an array.
         Each group gets views of its own, and the unlabelled rows teach them to agree.
+    bounds
+        (lowest, highest) that a label can be, with None for an open end; or such a pair for each target. Without it,
+        labels that are all non-negative and crowd toward zero get the floor 0; (None, None) overrules that.
     effort
         For "auto": a factor on its numbers of steps and trees. 0.1 gives a quick, rough fit.
     random_state, device, verbose
@@ -95,8 +95,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         On a loaded model: what was given to `save`.
     """
 
-    _model: Model
-    _without_blanks: Callable[[], Model] | None
+    _without_blanks: list[Callable[[], Model] | None]
 
     def __init__(
         self,
@@ -104,6 +103,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         *,
         views: Sequence[Any] | None = None,
         column_groups: ColumnGroups | None = None,
+        bounds: Any = None,
         effort: float = 1.0,
         augment: Augmentation | None = None,
         prior: Prior | None = None,
@@ -125,6 +125,7 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         self.method = method
         self.views = views
         self.column_groups = column_groups
+        self.bounds = bounds
         self.effort = effort
         self.augment = augment
         self.prior = prior
@@ -145,37 +146,45 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
 
     @torch.inference_mode(False)  # which also lifts a caller's no_grad
     def fit(
-        self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None, *, time: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
+        time: ArrayLike | None = None,
     ) -> Self:
-        """Fit to an array or DataFrame `X` and labels `y`, of shape (rows,) or (rows, targets).
+        """Fit to an array or DataFrame `X` and labels `y`, of shape (rows,) or (rows, targets), with NaN anywhere.
 
         Rows with the same value in `groups` are held out together, so that errors and intervals hold for new groups.
         With `time`, each row's date or number, stretches of it are; and if the blanks come after the labels, the
         intervals are calibrated by predicting later labels from earlier ones.
+        A `sample_weight` of 3 counts as three copies of a row. `censored` has the shape of `y`: −1 where the truth is
+        below the limit that `y` gives, +1 where it is above, and 0 elsewhere.
         """
         method, device = method_of(self), resolve_device(self.device)
-        for name in [
-            name for name in vars(self) if name.endswith("_") or name in ("_model", "_without_blanks", "_gain")
-        ]:
+        for name in [name for name in vars(self) if name.endswith("_") or name in _PRIVATE]:
             delattr(self, name)  # a failed fit must not leave an old model behind new column names
         # None must not advance NumPy's global generator.
         random = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
         rows = self._rows(X, reset=True)
-        targets, labelled = inputs.check_targets(y, len(rows))
-        self._target_shape = targets.shape[1:]
-        targets = targets.reshape(len(targets), -1)
-        check_label_count(int(labelled.sum()))
-        inputs.warn_of_wild_labels(targets, labelled)
-        times = inputs.check_times(time, groups, labelled)
-        numbered = inputs.check_groups(groups, labelled) if times is None else inputs.check_stretches(times[labelled])
+        targets, _ = inputs.check_targets(y, len(rows))
+        measured = Measurements.of(targets, censored, sample_weight)
+        bounds, parts = check_bounds(self.bounds, measured), measured.fitted_together()
+        check_counts(measured)
 
         detections = Detections.of(rows)
-        job = Job(method, detections(rows), targets, numbered, random, device, self.verbose)
-        model, trained, alone = fitting.fit(job, times)
-        self._model = replace(model, detections=detections)
-        self._describe(trained)
+        request = Request(method, detections(rows), groups, time, may_bend(self, bounds), device, self.verbose)
+        randoms = [deepcopy(random) for _ in parts[1:]] + [random]  # each target gets what it would alone
+        fits = [request.fit(measured.of_targets(own), bounds[own], r) for own, r in zip(parts, randoms, strict=True)]
+        self._target_shape = targets.shape[1:]
+        self._parts = tuple(replace(fit.model, detections=detections) for fit in fits)
+        self._describe([fit.trained.names for fit in fits])
+        for name, value in fits[0].trained.attributes.items():
+            setattr(self, name, value if len(fits) == 1 else [fit.trained.attributes[name] for fit in fits])
         if method.reports_gain:
-            self._without_blanks = None if labelled.all() else alone.run_again
+            self._without_blanks = [fit.without_blanks for fit in fits]
         return self
 
     @cached_property
@@ -190,112 +199,15 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
     def _gain(self) -> np.ndarray:
         if not hasattr(self, "_without_blanks"):
             raise AttributeError("unlabelled_gain_ needs a fitted model of method='auto'.")
-        alone = self._model if self._without_blanks is None else self._without_blanks()
-        return paired_gain(alone.residuals.errors, self._model.residuals.errors, self._model.residuals.group)
-
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """The consensus for each row and, with `return_std`, the standard deviation of a new label around it."""
-        mean, std = self._predict(X)
-        if return_std and not all(consensus.has_variance for consensus in self._model.consensus):
-            raise ValueError("The prior's label potential has no finite variance, so there is no standard deviation.")
-        return (self._by_target(mean), self._by_target(std)) if return_std else self._by_target(mean)
-
-    def predict_interval(self, X: ArrayLike, level: float = 0.9) -> np.ndarray:
-        """Bounds that hold about `level` of new labels like the known ones. Shape: (rows, [targets,] 2)."""
-        check_is_fitted(self, "_model")
-        self._model.residuals.check(level)
-        offsets = self._model.calibration.offsets(self._model.calibration.quantile(level))
-        mean, std = self._predict(X)
-        return np.stack([self._by_target(mean + offset * std) for offset in offsets], -1)
-
-    def cautions(self, X: ArrayLike) -> np.ndarray:
-        """For each row, "" or a short reason not to trust its interval, which names the column."""
-        rows = self._rows(X)
-        return cautions(self._model.departures(rows, self.verbose), rows.columns)
-
-    def predictive(self, X: ArrayLike) -> Predictive:
-        """A new label's distribution for each row, with `mean`, `sample`, `cdf`, `icdf` and `log_prob`, in y's units.
-
-        It is calibrated as `predict_interval` is, and its central 90 % is that interval.
-        """
-        mean, std = self._predict(X)
-        shapes = [ErrorShape.of(self._model.calibration, target) for target in range(mean.shape[1])]
-        return Predictive(self._by_target(mean), self._by_target(std), shapes)
-
-    def predict_views(self, X: ArrayLike) -> np.ndarray:
-        """Each view's own prediction, in the order of `views_`. Shape: (rows, [targets,] M)."""
-        return self._by_view(Model.predictions, X)
-
-    def to_arviz(self, *, draws: int = 300, chains: int = 2, seed: int = 0) -> Any:
-        """Draws of the prior's sites, by NUTS, with the log likelihood and predictive draws of the held-out labels.
-
-        The sites are in standardised units, and the labels, called "y", in their own.
-        """
-        from probdicom.estimator.posterior import to_arviz  # ArviZ takes seconds to import
-
-        check_is_fitted(self, "_model")
-        for name, count in ("draws", draws), ("chains", chains):
-            check_scalar(count, name, Integral, min_val=4 if name == "draws" else 1)
-        return to_arviz(self._model, bool(self._target_shape), draws, chains, seed, self.verbose)
-
-    def held_out(self, level: float | None = 0.9) -> HeldOut:
-        """Predictions of labelled rows by views that had not seen them. `level=None` leaves the bounds NaN.
-
-        "auto" holds out every label in turn; the paper's methods have only their validation rows.
-        """
-        check_is_fitted(self, "_model")
-        return self._model.residuals.held_out(level, self._target_shape)
-
-    def suggest(self, X: ArrayLike, count: int, y: ArrayLike | None = None) -> np.ndarray:
-        """Positions of the `count` rows of `X` to label next, best first; or of all its blanks, if there are fewer.
-
-        `y` says which rows have labels. It is not needed for the table that was fitted, or for one of blanks alone.
-        Before `fit`, the picks spread over the inputs.
-        """
-        model = getattr(self, "_model", None)
-        rows = self._rows(X) if model else DiCoMRegressor()._rows(X, reset=True)
-        rows = rows if model else Detections.of(rows)(rows)
-        labelled = None if y is None else inputs.check_targets(y, len(rows))[1]
-        return suggestion.suggest(model, rows, count, labelled, self.random_state, self.verbose)
-
-    def estimate(
-        self, X: ArrayLike, y: ArrayLike, by: Any = None, level: float = 0.9, sample_weight: ArrayLike | None = None
-    ) -> pd.DataFrame:
-        """The mean and the total of `y`, with intervals, over the table that was fitted: its blanks included.
-
-        `by` gives a row for each group: a column's name, a list of names, or a value for each row. `sample_weight`
-        is what each row counts for, such as its area. The columns are rows, labels, mean, lower, upper, total,
-        total_lower, total_upper and note.
-        """
-        rows = self._rows(X)
-        by = estimation.check_by(by, X, len(rows))
-        return estimation.estimate(self._model, rows, y, by, level, sample_weight, self.verbose)
-
-    def encode(self, X: ArrayLike) -> np.ndarray:
-        """`X` as the finite, standardised numbers that the views read. Its columns may change between releases."""
-        rows = self._rows(X)
-        return self._model.views.encode(rows)
-
-    def noise_scales(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The fitted σ_m of the views, (rows, [targets,] M), and σ_y of the label, (rows, [targets]), in y's units."""
-        scales = self._by_view(Model.scales, X)
-        return scales[..., :-1], scales[..., -1]
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R² on the labelled rows."""
-        predictions = self.predict(X)
-        targets, labelled = inputs.check_targets(y, len(predictions))
-        if not labelled.any():
-            raise ValueError("No row to score has a label. In cross-validation, shuffle the rows.")
-        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
-        return float(r2_score(targets[labelled], predictions[labelled], sample_weight=weights))
+        pairs = zip(self._parts, self._without_blanks, strict=True)
+        return np.hstack([gain_over(model if alone is None else alone(), model) for model, alone in pairs])
 
     def save(self, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
         """Write the fitted model, and any `notes` that JSON can hold, to one file for `probdicom.load`.
 
         The file holds the labels, the labelled rows' inputs, and the categories and words that repeat.
         """
-        check_is_fitted(self, "_model")
+        check_is_fitted(self)
         for name in "unlabelled_gain_", "unlabelled_gain_interval_":
             getattr(self, name, None)  # measured now: the file cannot hold what that takes
         storage.save(self, path, getattr(self, "notes_", None) if notes is None else notes)
@@ -307,51 +219,40 @@ class DiCoMRegressor(RegressorMixin, BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
+        return hasattr(self, "_parts")
 
-    def _rows(self, X: ArrayLike, reset: bool = False) -> pd.DataFrame:
-        X = X.to_pandas() if hasattr(X, "to_pandas") else X
-        if reset:
-            X = inputs.with_text_names(X)
-        else:
-            check_is_fitted(self, "_model")
-            names = getattr(self, "feature_names_in_", None)
-            X = inputs.match_columns(X, names, self.n_features_in_, self._model.left_out)
-        floats = [np.float64, np.float32]
-        if isinstance(X, pd.DataFrame):
-            X = validate_data(self, inputs.check_frame(X), skip_check_array=True, reset=reset)
-            return X if reset or self._model.detections is None else self._model.detections(X)
-        return pd.DataFrame(
-            validate_data(self, X, dtype=floats, ensure_all_finite="allow-nan", reset=reset), copy=False
-        )
+    def _describe(self, views: list[list[str]]) -> None:
+        weights, errors = [], []
+        for model in self._parts:
+            assert model.held_out is not None
+            held = model.in_units(model.residuals)
+            weights.append(np.array([own.weights(rows).mean(0) for own, rows in model.by_target(model.held_out)]))
+            missed = np.sqrt(held.counts)[:, None, None] * (
+                model.predictions(model.held_out) - held.observed[..., None]
+            )
+            # A view of a group is missing from the rows that lack it.
+            errors.append(root_mean_square(np.nan_to_num(missed)) / (~np.isnan(missed)).mean(0) ** 0.5)
+        longest = max(views, key=len)
+        names = longest + list(dict.fromkeys(name for own in views for name in own if name not in longest))
+        self._view_places = tuple(places_among(names, own) for own in views)
+        self.views_ = {"view": np.array(names)}
+        for name, values in ("weight", weights), ("held_out_rmse", errors):
+            self.views_[name] = self._by_target(self._of_all_views(values).T)
+        self.held_out_rmse_ = self._by_target(np.hstack([own.in_units(own.residuals).rmse for own in self._parts]))
 
-    def _predict(self, X: ArrayLike) -> np.ndarray:
-        rows = self._rows(X)
-        return self._model(rows, self.verbose)
 
-    def _describe(self, trained: Trained) -> None:
-        model = self._model
-        errors = model.predictions(trained.held_out) - model.residuals.observed[..., None]
-        read = ~np.isnan(errors)  # a view of a group is missing from the rows that lack it
-        weights = [consensus.weights(own).mean(0) for consensus, own in model.by_target(trained.held_out)]
-        self.views_ = {
-            "view": np.array(trained.names),
-            "weight": self._by_target(np.column_stack(weights)),
-            "held_out_rmse": self._by_target((root_mean_square(np.nan_to_num(errors)) / read.mean(0) ** 0.5).T),
-        }
-        self.held_out_rmse_ = self._by_target(root_mean_square(model.residuals.errors))
-        for name, value in trained.attributes.items():
-            setattr(self, name, value)
-
-    def _by_view(self, answer: Callable[[Model, Readings], np.ndarray], X: ArrayLike) -> np.ndarray:
-        rows = self._rows(X)
-        values = self._model.answer(partial(answer, self._model), rows, self.verbose)
-        return values.reshape(len(rows), *self._target_shape, -1)
-
-    def _by_target(self, values: np.ndarray) -> Any:
-        """(..., targets), without that axis if `y` had none."""
-        shaped = values.reshape(values.shape[:-1] + self._target_shape)
-        return shaped if shaped.ndim else shaped.item()
+def side_by_side(fits: Sequence[DiCoMRegressor]) -> DiCoMRegressor:
+    """As one, default estimators that were fitted to a target each of the same table."""
+    if len(fits) == 1:
+        return fits[0]
+    joined = copy(fits[0])
+    joined._parts, joined._target_shape = tuple(fit._model for fit in fits), (len(fits),)
+    joined._without_blanks = [alone for fit in fits for alone in fit._without_blanks]
+    joined._describe([list(fit.views_["view"]) for fit in fits])
+    for name in "unlabelled_gain_", "unlabelled_gain_interval_", "_gain":
+        if vars(joined).pop(name, None) is not None and all(name in vars(fit) for fit in fits):
+            setattr(joined, name, (np.hstack if name == "_gain" else np.array)([vars(fit)[name] for fit in fits]))
+    return joined
 
 
 def load(path: str | os.PathLike[str]) -> DiCoMRegressor:

@@ -18,7 +18,7 @@ from probdicom.views.neural.search import Search
 from probdicom.views.readings import Method
 from probdicom.views.tabular.method import DefaultMethod
 
-_SHARED = ("method", "views", "prior", "column_groups", "random_state", "device", "verbose")
+_SHARED = ("method", "views", "prior", "column_groups", "bounds", "random_state", "device", "verbose")
 
 
 def changed_settings(model: Any) -> dict[str, Any]:
@@ -37,6 +37,11 @@ def method_of(model: Any) -> Method:
     check_potentials(model.prior or Prior())
     changed = [name for name in changed_settings(model) if name not in _SHARED]
     return (_default_method if model.method == "auto" else _paper_method)(model, changed)
+
+
+def may_bend(model: Any, bounds: list[tuple[float, float]]) -> bool:
+    """The paper's methods and a user's prior describe the label as it stands, unless the user gives it bounds."""
+    return (model.method == "auto" and model.prior is None) or (model.bounds is not None and np.isfinite(bounds).any())
 
 
 def _default_method(model: Any, changed: list[str]) -> DefaultMethod:

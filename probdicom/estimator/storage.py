@@ -24,10 +24,12 @@ from probdicom.blanks.cloud import Cloud
 from probdicom.blanks.coordinates import Coordinates
 from probdicom.blanks.familiar import Familiar
 from probdicom.blanks.time import Rewind
+from probdicom.consensus.label import Link
 from probdicom.consensus.potentials import _StudentT, is_gaussian
 from probdicom.consensus.priors import SharedErrors
 from probdicom.encoding import columns, detected, encoder, features, scaling
 from probdicom.estimator import cues, held_out, integrity, joining, migration
+from probdicom.estimator.measurements import Measurements
 from probdicom.estimator.model import Model
 from probdicom.estimator.settings import changed_settings
 from probdicom.files import atomic
@@ -62,6 +64,8 @@ _KINDS: dict[str, Any] = {
     "readings": Readings,
     "consensus": joining.Consensus,
     "cues": cues.Cues,
+    "link": Link,
+    "measurements": Measurements,
     "familiar": Familiar,
     "coordinates": Coordinates,
     "cloud": Cloud,
@@ -113,7 +117,8 @@ def save(estimator: Any, path: str | os.PathLike[str], notes: dict[str, Any] | N
         del settings["random_state"]  # it has moved on since the fit
     fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_") and name != "notes_"}
     arrays: dict[str, np.ndarray] = {}
-    parts = {"settings": settings, "fitted": fitted, "target_shape": estimator._target_shape, "model": estimator._model}
+    parts = {"settings": settings, "fitted": fitted, "target_shape": estimator._target_shape, "model": estimator._parts}
+    parts["view_places"] = estimator._view_places
     header = {"format": FORMAT, "version": VERSION, "written_by": probdicom.__version__, "notes": notes}
     header = json.loads(
         json.dumps(header | {name: _encode(part, arrays) for name, part in parts.items()}, default=_listed)
@@ -165,11 +170,12 @@ def _restore(estimator: Any, header: dict[str, Any], arrays: Any) -> Any:
         _decode(header[name], arrays) for name in ("settings", "fitted", "target_shape", "model")
     )
     if header["version"] == 1:
-        model = migration.from_format_1(model, _neural_views)
+        model = (migration.from_format_1(model, _neural_views),)
+    estimator._view_places = _decode(header.get("view_places", []), arrays)
     if not all(name.endswith("_") and not name.startswith("_") for name in fitted):
         raise ValueError("Unknown attributes.")
     estimator.set_params(**settings)
-    vars(estimator).update(fitted, _model=model, _target_shape=shape, notes_=header["notes"])
+    vars(estimator).update(fitted, _parts=model, _target_shape=shape, notes_=header["notes"])
     if header["version"] == 1:
         integrity.check_prediction(estimator)
     return estimator

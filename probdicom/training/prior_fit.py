@@ -16,8 +16,9 @@ from tqdm.auto import tqdm
 
 from probdicom import consensus
 from probdicom.consensus import Prior
-from probdicom.consensus.conditionals import like
+from probdicom.consensus.conditionals import like, read_label
 from probdicom.consensus.contract import check_draw, check_potentials
+from probdicom.consensus.label import censored
 from probdicom.consensus.potentials import Potential, settle
 from probdicom.consensus.priors import Assumptions
 from probdicom.consensus.tempering import Agreement, Labels, TemperedConsensus, check_kappa_div
@@ -113,6 +114,8 @@ class PriorModel:
     x: Tensor
     kappa_div: float = 1.0
     seed: int = 0
+    side: Tensor | None = None  # of the censored labels. It and the next need every row labelled, and κ_div = 1
+    weight: Tensor | float = 1.0
 
     def log_joint(self, values: Values) -> Tensor:
         """Of the sites' `values` and the data. Where `f_c` is sampled it is the ELBO, always of the same draw."""
@@ -120,7 +123,9 @@ class PriorModel:
             assumed = self.prior.assumptions(self.x, self.views.shape[1])
         log_prior, labelled = tracer.trace.log_prob_sum(), ~self.y.isnan()
         if self.kappa_div == 1 and labelled.all():  # agreement has no weight
-            return log_prior + consensus.predictive(self.views, **assumed).log_prob(self.y).sum()
+            f_c = consensus_of(self.views, assumed)
+            label = read_label(f_c, assumed["y_scale"], assumed["label_potential"])
+            return log_prior + (self.weight * censored(label, f_c.loc, self.side).log_prob(self.y)).sum()
         errors = assumed["biases"], assumed["loadings"]
         agreement = Agreement(self.views, assumed["scales"], 1 - self.kappa_div * labelled.to(self.views), *errors)
         own = [part[labelled] for part in (self.views, assumed["scales"], self.y, assumed["y_scale"])]

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from probdicom.consensus import Prior
+from probdicom.consensus.label import Link
 
 
 class Readings(NamedTuple):
@@ -54,6 +55,16 @@ class Trained(NamedTuple):
     general: int | None = None  # how many of the views any table gets, if more follow them
 
 
+class Lesson(NamedTuple):
+    """What the views learn from."""
+
+    table: pd.DataFrame
+    targets: np.ndarray  # (rows, targets), through the `links`; NaN throughout each unlabelled row
+    links: tuple[Link, ...]
+    weight: np.ndarray  # (labelled rows,), with mean 1
+    groups: np.ndarray  # (labelled rows,), numbered from 0; each is held out whole
+
+
 class Method(Protocol):
     reports_gain: ClassVar[bool]  # whether a second fit, without the unlabelled rows, is cheap enough to offer
 
@@ -61,12 +72,4 @@ class Method(Protocol):
     def prior(self) -> Prior:
         """The user's, or the method's own."""
 
-    def __call__(
-        self,
-        table: pd.DataFrame,
-        targets: np.ndarray,
-        groups: np.ndarray,
-        random: np.random.RandomState,
-        device: torch.device,
-    ) -> Trained:
-        """`targets` is (rows, targets), with NaN in the unlabelled rows. `groups` numbers the labelled rows' groups."""
+    def __call__(self, lesson: Lesson, random: np.random.RandomState, device: torch.device) -> Trained: ...

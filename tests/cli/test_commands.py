@@ -252,11 +252,3 @@ def test_the_guide_s_commands_run(hasty):
     assert Path("report.html").stat().st_size > 10_000
     readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
     assert re.findall(r"^```sh\n(python -c .*?)^```", readme, re.DOTALL | re.MULTILINE)[0] in guide
-
-
-def test_negative_predictions_of_a_positive_target_are_pointed_out(capsys):
-    x = np.linspace(-1, 3, 80)
-    for offset, warned in (0, True), (-1, False):
-        pd.DataFrame({"x": x, "y": np.where(x > 0, x + offset, np.nan)}).to_csv("line.csv", index=False)
-        assert run("fill line.csv --target y --effort 0.03 --out filled.csv") == 0
-        assert ("No label is negative" in capsys.readouterr().err) == warned

@@ -49,13 +49,13 @@ def ablations(model: Any, data: Split) -> dict[str, float]:
     (loc,), (scale,) = fit.views.units
     y, test = (fit.residuals.observed[:, 0] - loc) / scale, fit.views(model._rows(data.X_test))
     means = {"equal weights": views.mean(1)}
-    if model._without_blanks:
-        alone = replace(model._without_blanks(), familiar=fit.familiar)
-        means[LABELLED_ONLY] = alone(model._rows(data.X_test))[0, :, 0]
+    if without_blanks := model._without_blanks[0]:
+        alone = replace(without_blanks(), familiar=fit.familiar)
+        means[LABELLED_ONLY] = alone.moments(*alone(model._rows(data.X_test)))[0, :, 0]
     for index, name in enumerate(model.views_["view"]):
         known, new = (
             part._replace(views=np.delete(part.views, index, -1)).of_target(0) for part in (fit.held_out, test)
         )
         label, _ = Consensus.fit(SharedErrors(), known, y, fit.residuals.fold % 2)
-        means[f"without {name}"], means[f"only {name}"] = loc + scale * label(new).mean.numpy(), views[:, index]
+        means[f"without {name}"], means[f"only {name}"] = fit.mean_of(label(new)), views[:, index]
     return {name: rmse(data.y_test, mean) for name, mean in means.items()}

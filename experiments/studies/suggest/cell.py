@@ -46,7 +46,7 @@ def run(
     timed("last_fit", model.fit, X, known)
 
     blanks = np.flatnonzero(np.isnan(known))[:_CHECKED_BLANKS]
-    (mean, std), like = model.predict(X[blanks], return_std=True), model._model.calibration
+    (mean, std), like = model.predict(X[blanks], return_std=True), model._model.in_units(model._model.calibration)
     lower, upper = model.predict_interval(X[blanks], LEVEL).T
     assert like.weight is not None
     weighted = float(root_mean_square(np.sqrt(like.weight) * like.errors[:, 0]))

@@ -93,7 +93,7 @@ class OwnTable:
 
 @cache
 def _read(own: OwnTable) -> tuple[pd.DataFrame, np.ndarray]:
-    parsed = read_labelled(Table(own.path, [own.target]), own.target, Conventions())
+    parsed = read_labelled(Table(own.path, [own.target]), [own.target], Conventions())
     for warning in parsed.warnings:
         warnings.warn(warning, stacklevel=1)
     return parsed.inputs, parsed.labels

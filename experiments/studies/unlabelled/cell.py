@@ -73,7 +73,7 @@ def _general(model: DiCoMRegressor, new: np.ndarray) -> np.ndarray:
     )
     y = (fitted.residuals.observed[:, 0] - loc) / scale
     consensus, _ = Consensus.fit(fitted.consensus[0].fitted.prior, held_out, y, fitted.residuals.fold)
-    return loc + scale * consensus(readings).mean.numpy()
+    return fitted.mean_of(consensus(readings))
 
 
 def _coverage(bounds: np.ndarray, truth: np.ndarray) -> dict[str, float]:

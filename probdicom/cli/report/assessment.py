@@ -8,7 +8,9 @@ import pandas as pd
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 
+from probdicom.blanks.shift import worth
 from probdicom.cli.tables.reading import Parsed
+from probdicom.consensus.label import Link
 from probdicom.estimator.held_out import root_mean_square
 from probdicom.estimator.model import Model
 
@@ -27,6 +29,10 @@ class Assessment:
     target: str
     level: float
     held_out: Any  # what the estimator's `held_out` returns
+    link: Link
+    side: np.ndarray  # of each label in it, like the next two: −1 or +1 if it is censored
+    weight: np.ndarray
+    inside: np.ndarray  # its interval
     held_out_by: str
     row_numbers: np.ndarray
     errors: dict[str, np.ndarray]  # of "model", "linear" and "mean", per label
@@ -39,18 +45,40 @@ class Assessment:
     blanks: int
     as_blanks: AsBlanks | None  # if the blanks differ from the labels in a way that held-out labels can show
     gain: tuple[float, ...] | None = None  # from the blanks, and the ends of its interval, if that was measured
+    floor_was_inferred: bool = False
+    helped: np.ndarray | None = None  # with several targets: the factors on the error of the blanks that others help
 
     def rmse(self, name: str) -> float:
-        return float(root_mean_square(self.errors[name]))
+        return float(root_mean_square(np.sqrt(self.weight) * self.errors[name]))
+
+    def coverage(self, rows: np.ndarray | slice = slice(None)) -> float:
+        return float(np.average(self.inside[rows], weights=self.weight[rows]))
+
+    def width(self, rows: np.ndarray | slice = slice(None)) -> float:
+        return float(np.average((self.held_out.upper - self.held_out.lower)[rows], weights=self.weight[rows]))
+
+
+class Assessed(NamedTuple):
+    """Of one target."""
+
+    model: Any
+    parsed: Parsed
+    assessment: Assessment
 
 
 def assess(model: Any, parsed: Parsed, row_numbers: np.ndarray, level: float, measure_gain: bool = True) -> Assessment:
-    held_out = model.held_out(level)
-    observed = held_out.observed
+    fit: Model = model._model
+    held_out, linked, weight = model.held_out(level), fit.residuals, fit.residuals.counts
+    observed, side = fit.in_units(linked).observed[:, 0], fit.written(linked.rows).side[:, 0]
+    inside, root = (held_out.lower <= observed) & (observed <= held_out.upper), np.sqrt(weight)
     encoded = model.encode(parsed.inputs.iloc[held_out.rows])
-    predictions = {"model": held_out.predicted, **_baselines(encoded, observed, held_out.fold)}
+    predictions = {"model": held_out.predicted, **_baselines(encoded, observed, weight, held_out.fold)}
     errors = {name: predicted - observed for name, predicted in predictions.items()}
-    groups = model._model.residuals.group  # copies of a row are one too
+    groups = linked.group  # copies of a row are one too
+    # A few large labels decide the squared errors of a skewed target, and would make any gain look like chance.
+    pairs = [(errors["model"], errors["mean"]), (linked.errors[:, 0], linked.observed[:, 0] - linked.observed.mean())]
+    pairs = pairs[: 1 + fit.link(0).bends]
+    suspects = find_suspects(linked.errors[:, 0], linked.std[:, 0])
     blanks = np.flatnonzero(np.isnan(parsed.labels))
     cautions = np.full(len(parsed.labels), "", dtype=object)
     if len(blanks):
@@ -59,23 +87,25 @@ def assess(model: Any, parsed: Parsed, row_numbers: np.ndarray, level: float, me
         target=parsed.recipe.target,
         level=level,
         held_out=held_out,
+        link=fit.link(0),
+        side=side,
+        weight=weight,
+        inside=inside,
         held_out_by=parsed.held_out_by,
         row_numbers=row_numbers,
         errors=errors,
-        beats_mean=clearly_lower(errors["model"], errors["mean"], groups),
-        linear_wins=clearly_lower(errors["linear"], errors["model"], groups),
-        too_narrow=bool(stats.binom.cdf(covered(held_out).sum(), len(observed), level) < 0.01),
+        beats_mean=any(clearly_lower(root * own, root * other, groups) for own, other in pairs),
+        linear_wins=clearly_lower(root * errors["linear"], root * errors["model"], groups),
+        too_narrow=bool(
+            stats.binom.cdf(round(inside @ weight * worth(weight) / len(weight)), round(worth(weight)), level) < 0.01
+        ),
         rows_in_sequence=parsed.groups is None and _in_sequence(parsed.labels[np.isfinite(parsed.labels)]),
-        suspects=find_suspects(errors["model"], held_out.std),
+        suspects=suspects[side[suspects] == 0],
         cautions=cautions,
         as_blanks=_as_blanks(model, errors["mean"], parsed.inputs.iloc[blanks[:: 1 + len(blanks) // _SAMPLED_BLANKS]]),
         blanks=len(blanks),
         gain=(model.unlabelled_gain_, *model.unlabelled_gain_interval_) if measure_gain else None,
     )
-
-
-def covered(held_out: Any) -> np.ndarray:
-    return (held_out.lower <= held_out.observed) & (held_out.observed <= held_out.upper)
 
 
 def clearly_lower(errors: np.ndarray, others: np.ndarray, groups: np.ndarray) -> bool:
@@ -94,33 +124,35 @@ def find_suspects(errors: np.ndarray, std: np.ndarray) -> np.ndarray:
 
 def _as_blanks(model: Any, mean_errors: np.ndarray, blanks: pd.DataFrame) -> AsBlanks | None:
     fit: Model = model._model
-    plain, like = fit.residuals, fit.calibration
-    weights = np.ones(len(like.rows)) if like.weight is None else like.weight
-    predicted, std = fit(model._rows(blanks)) if len(blanks) else (plain.predicted, plain.std)
+    plain, like = fit.in_units(fit.residuals), fit.in_units(fit.calibration)
+    weights, masked = like.counts, not fit.forward and (fit.calibration.predicted != fit.residuals.predicted).any()
+    predicted, std = fit.moments(*fit(model._rows(blanks))) if len(blanks) else (plain.predicted, plain.std)
     if fit.forward:
         how, mean_errors = "Predicting later labels from earlier ones", np.empty(len(like.rows))
         for fold in np.unique(like.fold):
             earlier = ~np.isin(plain.rows, like.rows[like.fold >= fold])
             mean_errors[like.fold == fold] = plain.observed[earlier].mean() - like.observed[like.fold == fold, 0]
-    elif (like.predicted != plain.predicted).any():
+    elif masked:
         how = "Without the inputs that the blanks lack"
     elif (ease := like.ease(std).item()) < 1:
         rmse = ease * float(root_mean_square(np.sqrt(weights) * like.errors[:, 0]))
         mean_rmse = float(np.hypot(rmse, root_mean_square(predicted[:, 0] - plain.observed.mean())))
         return AsBlanks("On the blanks, which are easier to predict than the held-out labels", rmse, mean_rmse)
-    elif np.ptp(weights):
+    elif like.weight is not None and np.ptp(like.weight):
         how = "With each label weighed by how much it resembles the blanks"
     else:
         return None
     return AsBlanks(how, *(float(root_mean_square(np.sqrt(weights) * e)) for e in (like.errors[:, 0], mean_errors)))
 
 
-def _baselines(encoded: np.ndarray, observed: np.ndarray, fold: np.ndarray) -> dict[str, np.ndarray]:
+def _baselines(
+    encoded: np.ndarray, observed: np.ndarray, weight: np.ndarray, fold: np.ndarray
+) -> dict[str, np.ndarray]:
     linear, mean = np.empty((2, len(observed)))
     for test in (fold == each for each in np.unique(fold)):
-        mean[test] = linear[test] = observed[~test].mean()
+        mean[test] = linear[test] = np.average(observed[~test], weights=weight[~test])
         if (~test).sum() > 2:  # the penalty is chosen by leaving one out
-            ridge = RidgeCV(np.logspace(-3, 4, 15)).fit(encoded[~test].astype(float), observed[~test])
+            ridge = RidgeCV(np.logspace(-3, 4, 15)).fit(encoded[~test].astype(float), observed[~test], weight[~test])
             linear[test] = ridge.predict(encoded[test])
     return {"linear": linear, "mean": mean}
 

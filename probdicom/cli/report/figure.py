@@ -2,31 +2,53 @@
 
 import base64
 import io
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probdicom.cli.report.assessment import covered
+from probdicom.cli.report.assessment import Assessment
+from probdicom.consensus.label import Link
 
 
-def predicted_against_observed(held_out: Any) -> str:
+def predicted_against_observed(assessment: Assessment) -> str:
     """A PNG, as a data URL."""
     figure = Figure(figsize=(5, 4.2), layout="constrained")
     axes = figure.subplots()
-    inside = covered(held_out)
+    held_out, inside, exact = assessment.held_out, assessment.inside, assessment.side == 0
     size = np.clip(6000 / len(inside), 3, 22)
-    for keep, colour, marker, label in [
-        (inside, "#2166ac", "o", "inside its interval"),
-        (~inside, "#d95f02", "^", "outside"),
-    ]:
+    kinds = [(inside & exact, "#2166ac", "o", "inside its interval"), (~inside & exact, "#d95f02", "^", "outside")]
+    for keep, colour, marker, label in kinds + [(~exact, "0.45", "s", "a limit")] * (not exact.all()):
         x, y = held_out.observed[keep], held_out.predicted[keep]
         axes.scatter(x, y, size, colour, marker=marker, alpha=0.7, linewidths=0, label=label)
     both = np.concatenate([held_out.observed, held_out.predicted])
+    if assessment.link.bends:
+        _stretch(axes, replace(assessment.link, bounds=(-np.inf, np.inf)), both.min(), both.max())
     axes.plot(*[[both.min(), both.max()]] * 2, color="0.4", linewidth=1, zorder=0, label="exact")
     axes.set(xlabel="observed", ylabel="predicted, held out")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, markerscale=np.sqrt(30 / size))
+    figure.legend(
+        loc="outside upper center",
+        ncols=4,
+        frameon=False,
+        columnspacing=1,
+        handletextpad=0.3,
+        markerscale=np.sqrt(30 / size),
+    )
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+
+def _stretch(axes: Axes, link: Link, least: float, most: float) -> None:
+    """Both axes follow the link, with round numbers about evenly along them."""
+    ends = link(np.array([least, most]))
+    ticks, step = link.undo(np.linspace(*ends, 6)), np.ptp(ends) / 5
+    units = 10 ** np.floor(np.log10(0.6 * step / link.slope(ticks)))
+    ticks = np.unique((ticks / units).round() * units + 0.0)
+    limits = link.undo(ends + step * np.array([-0.25, 0.25]))
+    for name in "xy":
+        getattr(axes, f"set_{name}scale")("function", functions=(link, link.undo))
+        getattr(axes, f"set_{name}ticks")(ticks, [f"{tick:,.10g}" for tick in ticks])
+        axes.set(**{f"{name}lim": limits})

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probdicom import __version__
-from probdicom.cli.report.assessment import Assessment, covered
+from probdicom.cli.report.assessment import Assessed, Assessment
 from probdicom.cli.report.figure import predicted_against_observed
 from probdicom.cli.report.importance import importances
 from probdicom.cli.report.verdict import gain_from_blanks, number, percent, verdict
@@ -17,36 +17,41 @@ from probdicom.cli.tables.reading import Parsed
 LISTED = 15  # rows of any one table on the page
 
 
-def render(model: Any, parsed: Parsed, assessment: Assessment, source: str) -> str:
+def render(fits: list[Assessed], source: str) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"number": number, "percent": percent, "cell": _cell}
     template = environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
-    return template.render(
-        assessment=assessment,
-        reading=parsed,
-        source=source,
-        version=__version__,
-        listed=LISTED,
-        verdict=verdict(assessment),
-        errors={name: (assessment.rmse(name), np.abs(errors).mean()) for name, errors in assessment.errors.items()},
-        figure=predicted_against_observed(assessment.held_out),
-        coverage=_coverage(assessment.held_out),
-        views=pd.DataFrame(model.views_).sort_values("weight", ascending=False),
-        gain=gain_from_blanks(assessment.gain),
-        importances=importances(model, parsed.inputs),
-        cautions=_cautions(assessment),
+    return template.render(targets=[_facts(*own) for own in fits], source=source, version=__version__, listed=LISTED)
+
+
+def _facts(model: Any, parsed: Parsed, assessment: Assessment) -> tuple[Any, ...]:
+    """In the order in which the page unpacks them."""
+    errors = {
+        name: (assessment.rmse(name), np.average(np.abs(errors), weights=assessment.weight))
+        for name, errors in assessment.errors.items()
+    }
+    return (
+        assessment,
+        parsed,
+        verdict(assessment),
+        errors,
+        predicted_against_observed(assessment),
+        _coverage(assessment),
+        pd.DataFrame(model.views_).sort_values("weight", ascending=False),
+        gain_from_blanks(assessment.gain),
+        importances(model, parsed.inputs),
+        _cautions(assessment),
     )
 
 
-def _coverage(held_out: Any) -> list[dict[str, Any]]:
+def _coverage(assessment: Assessment) -> list[dict[str, Any]]:
     """Over all labels and by thirds of the prediction, which calibration does not force to agree."""
-    order = np.argsort(held_out.predicted, kind="stable")
+    order = np.argsort(assessment.held_out.predicted, kind="stable")
     parts = {"all": order}
     if len(order) >= 30:
         parts |= zip(["lowest third", "middle third", "highest third"], np.array_split(order, 3), strict=True)
-    inside, widths = covered(held_out), held_out.upper - held_out.lower
     return [
-        {"name": name, "labels": len(part), "share": inside[part].mean(), "width": widths[part].mean()}
+        {"name": name, "labels": len(part), "share": assessment.coverage(part), "width": assessment.width(part)}
         for name, part in parts.items()
     ]
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from probdicom.cli.report.assessment import Assessment, covered
+from probdicom.cli.report.assessment import Assessment
 from probdicom.cli.tables.text import counted, quoted
 
 _LEAST_GAIN = 0.02
@@ -19,11 +19,12 @@ def verdict(assessment: Assessment) -> list[str]:
         headline(assessment),
         f"Held-out error (RMSE) on {counted(len(held_out.rows), 'label')}, {assessment.held_out_by}: {model}. "
         f"A linear model's is {linear}, and the mean's {mean}.",
-        f"The {assessment.level * 100:g} % intervals hold {percent(covered(held_out).mean())} of those labels, "
-        f"and are {number(np.mean(held_out.upper - held_out.lower))} wide on average.",
+        f"The {assessment.level * 100:g} % intervals hold {percent(assessment.coverage())} of those labels, "
+        f"and are {number(assessment.width())} wide on average.",
     ]
     if assessment.too_narrow:
         lines.append("That is too few: errors differ from fold to fold, so the intervals may fail on new rows too.")
+    lines += _of_the_labels(assessment)
     if assessment.linear_wins and assessment.rmse("linear") < (1 - _LEAST_GAIN) * assessment.rmse("model"):
         lines.append("A linear model does better here.")
     if assessment.blanks:
@@ -33,6 +34,8 @@ def verdict(assessment: Assessment) -> list[str]:
             f"{as_blanks.how}, the error is {number(as_blanks.rmse)}, and the mean's {number(as_blanks.mean_rmse)}. "
             "The blanks' intervals are sized on that."
         )
+    if assessment.helped is not None and assessment.blanks:
+        lines.append(_help_from_targets(assessment.helped, assessment.blanks))
     if counts := count_cautions(assessment.cautions, assessment.blanks, "blank row"):
         many = sum(map(bool, assessment.cautions)) > _MANY_CAUTIONS * assessment.blanks
         lines.append(counts[0] + (" If a column should not matter, pass it to --ignore." if many else ""))
@@ -47,6 +50,34 @@ def verdict(assessment: Assessment) -> list[str]:
             "these errors are too low: pass --time or --group."
         )
     return lines
+
+
+def _of_the_labels(assessment: Assessment) -> list[str]:
+    lines = []
+    if np.ptp(assessment.weight):
+        lines.append("These figures count each label by its weight.")
+    if censored := int((assessment.side != 0).sum()):
+        lines.append(
+            f"{counted(censored, 'label')} gave only a limit, so the errors there are the model's own estimates."
+        )
+    if assessment.link.bends:
+        lines.append(
+            "The labels are skewed, so the intervals are lopsided. Each prediction is a mean, not their middle."
+        )
+    if assessment.floor_was_inferred:
+        lines.append(
+            "The labels crowd toward 0 and none is negative, so no prediction or bound is. --min none allows it."
+        )
+    return lines
+
+
+def _help_from_targets(factors: np.ndarray, blanks: int) -> str:
+    if not len(factors):
+        return "The other targets do not help: its blanks lack them, or they say nothing more."
+    return (
+        f"On the {len(factors):,} of {counted(blanks, 'blank')} that have another target, "
+        f"that lowers the error by a further {percent(1 - np.sqrt(np.mean(factors**2)))}."
+    )
 
 
 def gain_from_blanks(gain: tuple[float, ...] | None) -> str:

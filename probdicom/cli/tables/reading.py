@@ -3,19 +3,20 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probdicom.cli.tables.kinds import suspected_code, why_useless
+from probdicom.cli.tables.labels import Labels, can_learn, check_within, read_cells, read_labels, read_weights
 from probdicom.cli.tables.source import progress
 from probdicom.cli.tables.table import Table
-from probdicom.cli.tables.text import counted, fold, quoted
+from probdicom.cli.tables.text import counted, find_names, fold, quoted
 from probdicom.cli.tables.values import Column, Conventions, Parser
-from probdicom.encoding.detection import ND, Detection, split
-from probdicom.minimums import MIN_GROUPS, MIN_LABELS
+from probdicom.encoding.detection import Detection
+from probdicom.minimums import MIN_GROUPS
 
 _KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
 _NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are what pandas calls its index
@@ -25,12 +26,16 @@ _NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are 
 class Recipe:
     """How a table was read, kept with its model so that another is read alike."""
 
-    target: str
+    targets: list[str]
     kinds: dict[str, str]
     levels: dict[str, list[str]]  # of each column of categories
     units: dict[str, str]  # of each column of numbers that has one in its cells
     conventions: Conventions
     detection: dict[str, Detection] = field(default_factory=dict)  # of each column of numbers
+
+    @property
+    def target(self) -> str:
+        return self.targets[0]
 
 
 @dataclass
@@ -40,11 +45,22 @@ class Parsed:
     mark: str = "."  # for the numbers that are added
     account: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # role -> columns
     inputs: pd.DataFrame = field(default_factory=pd.DataFrame)
-    labels: np.ndarray = field(default_factory=lambda: np.empty(0))
+    targets: list[Labels] = field(default_factory=list)
+    weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None  # whose stretches the groups then are
     held_out_by: str = "in random folds"
     column_groups: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.targets[0].values
+
+    def by_target(self) -> list["Parsed"]:
+        return [
+            replace(self, recipe=replace(self.recipe, targets=[name]), targets=[labels], warnings=list(self.warnings))
+            for name, labels in zip(self.recipe.targets, self.targets, strict=True)
+        ]
 
 
 def added_names(target: str) -> list[str]:
@@ -56,33 +72,40 @@ def priority_name(target: str, turn: int) -> str:
     return f"{target}_priority" + (f"_{turn}" if turn > 1 else "")
 
 
-def can_learn(labels: np.ndarray) -> bool:
-    known = labels[~np.isnan(labels)]
-    return len(known) >= MIN_LABELS and bool(np.ptp(known))
-
-
 def read_labelled(
     table: Table,
-    target: str,
+    targets: Sequence[str],
     conventions: Conventions,
     ignore: Sequence[str] = (),
     group: str | None = None,
     time: str | None = None,
+    weight: str | None = None,
+    bounds: tuple[float, float] = (-np.inf, np.inf),
     needs_labels: bool = True,
 ) -> Parsed:
     """Decide how to read each column, and read it."""
     parser = Parser(table, conventions)
-    target_index, ignored = table.find(target), table.find_all(ignore)
-    group_index, time_index = (None if name is None else table.find(name) for name in (group, time))
-    if target_index in (*ignored, group_index, time_index):
-        raise ValueError(f"{target!r} is the target, so it cannot also be ignored, or be the group or the time.")
-    target = table.names[target_index]
+    target_indices, ignored = list(dict.fromkeys(map(table.find, targets))), table.find_all(ignore)
+    group_index, time_index, weight_index = (
+        None if name is None else table.find(name) for name in (group, time, weight)
+    )
+    targets = [table.names[index] for index in target_indices]
     # The added columns take the header's own spelling: tidied, a µ would no longer fit a Windows encoding.
-    recipe = Recipe(" ".join(table.source.names[target_index].split()), {}, {}, {}, conventions)
+    recipe = Recipe([" ".join(table.source.names[index].split()) for index in target_indices], {}, {}, {}, conventions)
     parsed = Parsed(recipe, list(table.warnings))
-    parsed.labels, summary = _labels(parser, target_index, needs_labels)
-    parsed.account[f"target, with {summary}"].append(target)
-    labelled = np.isfinite(parsed.labels) | (not can_learn(parsed.labels))  # without a fit, all rows judge a column
+    for target, index in zip(targets, target_indices, strict=True):
+        if index in (*ignored, group_index, time_index, weight_index):
+            raise ValueError(
+                f"{target!r} is the target, so it cannot also be ignored, or be the group, time or weight."
+            )
+        labels, summary = read_labels(parser, index, needs_labels)
+        check_within(parser, index, labels, *bounds)
+        parsed.targets.append(labels)
+        parsed.account[f"target, with {summary}"].append(target)
+    labelled = np.any([np.isfinite(own.values) for own in parsed.targets], 0)
+    if weight is not None:
+        parsed.weights = read_weights(parser, weight, labelled)
+    labelled |= not can_learn(parsed.labels)  # without a fit, all rows judge a column
 
     if group_index is not None:
         parsed.groups = _groups(parser, group_index)
@@ -95,15 +118,16 @@ def read_labelled(
             f"{group or time!r} puts the labels in {counted(count, 'group')}; holding out needs {MIN_GROUPS}."
         )
 
-    earlier = added_names(target)
+    earlier = [name for target in targets for name in added_names(target)]
     set_aside = {index: "earlier predictions" for index, name in enumerate(table.names) if name in earlier}
-    priority = re.compile(re.escape(priority_name(target, 1)) + r"(_\d+)?")
+    priority = re.compile("|".join(re.escape(priority_name(target, 1)) + r"(_\d+)?" for target in targets))
     set_aside |= {index: "earlier suggestions" for index, name in enumerate(table.names) if priority.fullmatch(name)}
     set_aside |= {index: "no name" for index, name in enumerate(table.names) if _NO_NAME.fullmatch(name)}
     set_aside |= dict.fromkeys(table.source.index_columns - {time_index}, "the index")
-    set_aside |= dict.fromkeys(ignored, "as asked") | ({} if group_index is None else {group_index: "the group"})
+    set_aside |= dict.fromkeys(ignored, "as asked")
+    set_aside |= {at: role for at, role in ((group_index, "the group"), (weight_index, "the weight")) if at is not None}
     inputs = {}
-    for index in progress([index for index in range(table.width) if index != target_index], "Parsing", "column"):
+    for index in progress([index for index in range(table.width) if index not in target_indices], "Parsing", "column"):
         name = table.names[index] or f"column {index + 1}"
         reason = set_aside.get(index) or ("empty" if table.is_empty(index) else None)
         if reason is None:
@@ -127,12 +151,16 @@ def read_labelled(
             recipe.units |= {name: unit} if unit else {}
         _note(parsed, parser, name, column)
     if not inputs:
-        left_out = "; ".join(f"{quoted(names)}: {role}" for role, names in list(parsed.account.items())[1:])
-        message = f"No column is left to predict {target!r} from ({left_out or 'it is the only one'})."
+        left_out = "; ".join(
+            f"{quoted(names)}: {role}" for role, names in parsed.account.items() if role.startswith("left")
+        )
+        message = f"No column is left to predict {quoted(targets)} from ({left_out or 'it is the only one'})."
         raise ValueError(" ".join([message, *parsed.warnings[-1:]]))
 
     parsed.account = dict(sorted(parsed.account.items(), key=lambda item: item[0].startswith("left out")))
-    parsed.warnings += _code_warnings({target: parsed.labels} | inputs, recipe)
+    parsed.warnings += _code_warnings(
+        {name: own.exact for name, own in zip(targets, parsed.targets, strict=True)} | inputs, recipe
+    )
     recipe.conventions = Conventions(parser.missing, parser.mark, parser.order)
     parsed.inputs, parsed.mark = _frame(inputs), parser.mark or "."
     return parsed
@@ -161,6 +189,9 @@ def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Parsed:
         inputs[name] = column.values
         _note(parsed, parser, name, column)
     parsed.warnings += _code_warnings(inputs, recipe)
+    for index in find_names(recipe.targets, table.names):
+        blank = Labels(np.full(len(table.positions), np.nan), np.zeros(len(table.positions), np.int8))
+        parsed.targets.append(blank if index is None or len(recipe.targets) == 1 else read_cells(parser, index)[0])
     parsed.inputs, parsed.mark = _frame(inputs), parser.mark or "."
     return parsed
 
@@ -181,31 +212,6 @@ def _note(parsed: Parsed, parser: Parser, name: str, column: Column) -> None:
     if len(column.strays):
         warning = f"{name!r} holds {_KINDS[kind]}, so {parser.name_strays(column)} counted as missing."
         parsed.warnings.append(f"{warning} {parser.uncalculated(column)}".strip())
-
-
-def _labels(parser: Parser, index: int, needed: bool) -> tuple[np.ndarray, str]:
-    name, column = parser.table.names[index], parser.read(index, "number")
-    if len((censored := parser.limit_strays(column)).strays):
-        first = column.cells[censored.strays[0]].as_py()
-        raise ValueError(
-            f"The target {name!r} must hold numbers, but has {parser.name_strays(censored)}. Censored labels are not "
-            "supported yet, and blanking them biases the predictions: the model would see no value beyond the limit."
-            + (f" Only if {first!r} means not measured, name it with --missing." if split(first)[0] == ND else "")
-        )
-    if len(column.strays):
-        raise ValueError(
-            f"The target {name!r} must hold numbers, but has {parser.name_strays(column)}. "
-            + (parser.uncalculated(column) or "Correct such cells, or name them with --missing to have them predicted.")
-        )
-    blank = np.isnan(column.values)
-    known = column.values[~blank]
-    if needed and len(known) < MIN_LABELS:
-        raise ValueError(f"The target {name!r} has {counted(len(known), 'label')}, and needs at least {MIN_LABELS}.")
-    if needed and np.ptp(known) == 0:
-        raise ValueError(f"Every label in {name!r} is {known[0]:g}, so there is nothing to learn.")
-    summary = f"{counted(len(known), 'label')} and {counted(int(blank.sum()), 'blank')}"
-    codes = [code for code in parser.table.cells(index).filter(blank).unique().to_pylist() if code]
-    return column.values, summary + (f" (counting {quoted(codes)})" if codes else "")
 
 
 def _groups(parser: Parser, index: int) -> np.ndarray:

@@ -103,7 +103,7 @@ class Parser:
             return column, detection or Detection.among(column.values)
         texts = column.cells.take(column.strays).to_numpy()
         sides, stated = split_all(texts)
-        limits = self._limits(index, column, stated, unit)
+        limits = self.limits(index, column, stated, unit)
         detection = detection or Detection.among(column.values, limits[sides == BELOW])
         numbers, values = detection(sides, limits), column.values.copy()
         values[column.strays], read = numbers, np.isfinite(numbers)
@@ -128,7 +128,7 @@ class Parser:
             return ""
         return f"Its formulas have no values: open {self.table.source.path.name} in a spreadsheet, and save it."
 
-    def _limits(self, index: int, column: Column, stated: np.ndarray, unit: str) -> np.ndarray:
+    def limits(self, index: int, column: Column, stated: np.ndarray, unit: str) -> np.ndarray:
         """The numbers in the strays' `stated` limits. NaN where one may be on another scale than the column's."""
         cells = pa.chunked_array([stated], pa.string())
         if not stated.any() or ((own := unit_of(cells)) != unit and ((own and unit) or "%" in (own, unit))):

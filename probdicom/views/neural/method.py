@@ -19,7 +19,7 @@ from probdicom.training.scope import seeded
 from probdicom.views.neural.bayesian import BayesianNetwork
 from probdicom.views.neural.preparation import prepare
 from probdicom.views.neural.search import Search
-from probdicom.views.readings import Readings, Trained
+from probdicom.views.readings import Lesson, Readings, Trained
 
 _DRAWS, _FOLDS = 64, 5
 
@@ -64,14 +64,8 @@ class PaperMethod:
     def prior(self) -> Prior:
         return self.search.prior
 
-    def __call__(
-        self,
-        table: pd.DataFrame,
-        targets: np.ndarray,
-        groups: np.ndarray,
-        random: np.random.RandomState,
-        device: torch.device,
-    ) -> Trained:
+    def __call__(self, lesson: Lesson, random: np.random.RandomState, device: torch.device) -> Trained:
+        table, targets, _, weight, groups = lesson
         search, n_views = self.search, self.search.architecture.n_views
         if named := [own.tolist() for own in positions_of(self.column_groups, table.columns).values()]:
             search = replace(search, architecture=search.architecture.on_groups(named))
@@ -82,6 +76,7 @@ class PaperMethod:
             random,
             device,
             groups=groups,
+            weight=weight,
             robust=not is_gaussian(self.prior.label_potential),
             keep_unlabelled=n_views > 1,
         )

@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
+from probdicom.consensus.label import Link
 from probdicom.encoding.features import Features
 from probdicom.views.tabular.training_set import Fitted, Reading, TrainingSet
 
 
 @dataclass(frozen=True)
 class AddedView:
-    """The regressor learns the label in the user's units, `loc + scale * y`, since it may expect counts or prices."""
+    """The regressor learns the label in the user's units, since it may expect counts or prices."""
 
     regressor: Any
+    link: Link
     loc: float
     scale: float
 
@@ -22,18 +25,20 @@ class AddedView:
         predictions = np.asarray(self.regressor.predict(rows.standard), dtype=np.float64).reshape(len(rows.standard))
         if not np.isfinite(predictions).all():
             raise ValueError(f"The view {self.regressor!r} predicted a value that is not finite.")
-        return Reading((predictions - self.loc) / self.scale)
+        return Reading((self.link(predictions) - self.loc) / self.scale)
 
 
-def fit_added(data: TrainingSet, regressor: Any, y: np.ndarray, loc: float, scale: float) -> Fitted:
+def fit_added(data: TrainingSet, regressor: Any, y: np.ndarray, link: Link, loc: float, scale: float) -> Fitted:
     """`y` holds the labels in the user's units. A `random_state` that was left open gets the training set's seed."""
+    weighted = data.is_weighted and has_fit_parameter(regressor, "sample_weight")
     unseeded = [
         name for name, value in regressor.get_params().items() if name.endswith("random_state") and value is None
     ]
 
     def fit(rows: np.ndarray) -> AddedView:
         fresh = clone(regressor).set_params(**dict.fromkeys(unseeded, data.seed))
-        return AddedView(fresh.fit(data.rows.standard[rows], y[rows]), loc, scale)
+        weights = {"sample_weight": data.weight[rows]} if weighted else {}
+        return AddedView(fresh.fit(data.rows.standard[rows], y[rows], **weights), link, loc, scale)
 
     held_out = [fit(kept)(data.rows.take(held)) for kept, held in data.splits()]
     return Fitted(fit(np.arange(len(y))), data.out_of_fold(held_out))

@@ -25,15 +25,17 @@ def fit_boosting(data: TrainingSet) -> Fitted:
     cuts = np.array([[_cuts(values, round(_BINS * growth**0.4)) for values in inputs] for inputs in X])
     bins = np.hstack([list(map(np.searchsorted, *pair)) for pair in zip(cuts, X, strict=True)])  # (inputs, runs · rows)
     kept = np.concatenate([data.fold != index for index in range(len(X))])
-    residual = np.concatenate([run.y for run in data.runs])
+    residual, weight = np.concatenate([run.y for run in data.runs]), np.tile(data.weight, len(X))
 
     random, grown = np.random.default_rng(data.seed), []
     for _ in range(count):
         rows = np.flatnonzero(kept & (random.random(len(kept)) < row_share))
         offered = random.random((depth, len(bins))).argsort()[:, : max(round(input_share * len(bins)), 1)]
-        feature, cut, leaf = _grow(bins, residual, rows, offered, len(X), cuts.shape[-1])
-        value = rate * np.bincount(leaf[rows], residual[rows], len(X) << depth)
-        value /= np.bincount(leaf[rows], minlength=len(value)).clip(1)
+        feature, cut, leaf = _grow(
+            bins, residual, weight if data.is_weighted else None, rows, offered, len(X), cuts.shape[-1]
+        )
+        value = rate * np.bincount(leaf[rows], (weight * residual)[rows], len(X) << depth)
+        value /= np.bincount(leaf[rows], weight[rows], len(value)).clip(1)
         residual -= value[leaf]
         grown.append((feature, cut, value.reshape(len(X), -1)))
 
@@ -57,7 +59,13 @@ def _cuts(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _grow(
-    bins: np.ndarray, residual: np.ndarray, rows: np.ndarray, offered: np.ndarray, runs: int, width: int
+    bins: np.ndarray,
+    residual: np.ndarray,
+    weight: np.ndarray | None,
+    rows: np.ndarray,
+    offered: np.ndarray,
+    runs: int,
+    width: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A least-squares tree for each run, on `rows`. Each level cuts along the inputs `offered` to it.
 
@@ -65,13 +73,14 @@ def _grow(
     """
     everyone = np.arange(bins.shape[1])
     node, features, cuts = everyone // (len(everyone) // runs), [], []
-    weights = np.tile(residual[rows], offered.shape[1])
+    sizes = None if weight is None else np.tile(weight[rows], offered.shape[1])
+    terms = np.tile(residual[rows], offered.shape[1]) * (1 if sizes is None else sizes)
     for level, inputs in enumerate(offered):
         shape = (runs << level, len(inputs), width)
         cell = (
             bins[inputs].take(rows, 1) + (node[rows] * len(inputs) + np.arange(len(inputs))[:, None]) * width
         ).ravel()
-        sums, counts = (np.bincount(cell, w, math.prod(shape)).reshape(shape).cumsum(-1) for w in (weights, None))
+        sums, counts = (np.bincount(cell, w, math.prod(shape)).reshape(shape).cumsum(-1) for w in (terms, sizes))
         rest = counts[..., -1:] - counts
         gain = np.square(sums * counts[..., -1:] - sums[..., -1:] * counts) / np.maximum(counts * rest, 1)
         gain = (gain * (np.minimum(counts, rest) >= _MIN_LEAF)).astype(np.float32).reshape(shape[0], -1)

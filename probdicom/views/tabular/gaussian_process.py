@@ -18,6 +18,7 @@ from probdicom.views.tabular.warping import Warp
 
 MAX_TUNING_ROWS, MAX_ROWS = 500, 2000  # the cost is cubic, so more labels than these are sampled
 _LEARNING_RATE = 0.5
+_LEAST_WEIGHT = 1e-3  # more noise than that would swamp the other rows in float32
 _CHUNK_ROWS = 1024
 
 
@@ -32,11 +33,13 @@ class GaussianProcess:
     whitener: np.ndarray  # L⁻¹, where K = L Lᵀ
 
     @classmethod
-    def conditioned(cls, theta: dict[str, np.ndarray], warp: Warp, rows: Features, y: np.ndarray) -> "GaussianProcess":
+    def conditioned(
+        cls, theta: dict[str, np.ndarray], warp: Warp, rows: Features, y: np.ndarray, weight: np.ndarray
+    ) -> "GaussianProcess":
         tensors, embedding = _embed(theta, rows)
         gram = kernel.covariance(tensors, embedding, embedding)
         eye = torch.eye(len(y), dtype=gram.dtype, device="cpu")
-        factor = torch.linalg.cholesky(gram + kernel.noise_variance(tensors) * eye)
+        factor = torch.linalg.cholesky(gram + kernel.noise_variance(tensors) * eye / torch.from_numpy(weight))
         whitener = torch.linalg.solve_triangular(factor, eye, upper=False).numpy()
         return cls(theta, warp, rows, whitener.T @ (whitener @ warp(y)), np.ascontiguousarray(whitener))
 
@@ -63,6 +66,7 @@ class Sample(NamedTuple):
 
     rows: kernel.Inputs
     y: Tensor
+    weight: Tensor  # a label that counts twice has half the noise
     extra_noise: Tensor
 
 
@@ -84,7 +88,7 @@ class Evidence(nn.Module):
     def forward(self, sample: Sample) -> Tensor:
         theta = self.theta()
         gram, stand_in = kernel.gram(theta, kernel.embed(theta, sample.rows))
-        noise = kernel.noise_variance(theta)[:, 0]
+        noise = kernel.noise_variance(theta)[:, 0] / sample.weight
         with torch.no_grad():
             gram.diagonal(dim1=1, dim2=2).add_(noise)
             factor = _factor(gram, sample.extra_noise)
@@ -103,12 +107,12 @@ def fit_gaussian_process(
     """A `screened` process centres its prior on the inputs that trees find relevant."""
     order = np.random.default_rng(data.seed).permutation(len(data.y))
     runs = [_prepared(data, run, order[data.fold[order] != index]) for index, run in enumerate(data.runs)]
-    warps = [Warp.of(data.y[run.kept], bend=warped) for run in runs]
+    warps = [Warp.of(data.y[run.kept], data.weight[run.kept], bend=warped) for run in runs]
     thetas = _tune(data, runs[:-1], warps[:-1], prior, data.scaled(steps), screened)
     thetas.append(_mean(thetas, [run.lens for run in runs]))  # steadier than any one fit
 
     processes = (
-        GaussianProcess.conditioned(theta, warp, run.rows.take(run.kept), data.y[run.kept])
+        GaussianProcess.conditioned(theta, warp, run.rows.take(run.kept), data.y[run.kept], data.weight[run.kept])
         for theta, warp, run in zip(thetas, warps, runs, strict=True)
     )
     held_out = [next(processes)(run.rows.take(run.held)) for run in runs[:-1]]
@@ -133,6 +137,7 @@ def _tune(
     sample = Sample(
         kernel.Inputs.of(Features(*map(np.stack, parts)), torch.float32, data.device),
         data.tensor(real * [warp(data.y[rows]) for warp, rows in zip(warps, padded, strict=True)], torch.float32),
+        data.tensor(data.weight[padded].clip(_LEAST_WEIGHT), torch.float32),
         data.tensor(1e8 * ~real, torch.float32),
     )
     weights = np.array([screened * run.relevance + 0.02 / len(run.relevance) for run in runs])

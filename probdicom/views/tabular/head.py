@@ -31,7 +31,9 @@ class Head:
         return self.offset + z @ self.slopes + sum(bends)
 
 
-def fit_head(z: np.ndarray, y: np.ndarray, fold: np.ndarray, sizes: np.ndarray, others: np.ndarray) -> list[Head]:
+def fit_head(
+    z: np.ndarray, y: np.ndarray, weight: np.ndarray, fold: np.ndarray, sizes: np.ndarray, others: np.ndarray
+) -> list[Head]:
     """A head without each fold, and then one with every label. Rows whose `z` is NaN are left out.
 
     `sizes` are the prior deviations of the slopes, up to a factor. Bumps sit on the first of the `others`' coordinates.
@@ -53,15 +55,15 @@ def fit_head(z: np.ndarray, y: np.ndarray, fold: np.ndarray, sizes: np.ndarray, 
             designs.append(np.hstack([(z * line)[:, :count], _bumps(z, centres, metric) @ basis]))
 
     def fitted(rows: np.ndarray) -> Head:
-        level = y[rows].mean()
+        level = np.average(y[rows], 0, weight[rows])
         rows = rows[known[rows]]
         if len(rows) < 3:
             return Head(float(level), 0 * sizes, centres, np.zeros((0, len(sizes))), np.zeros((0, len(centres))))
-        level, evidence = y[rows].mean(), np.empty(len(designs))
+        level, root, evidence = np.average(y[rows], 0, weight[rows]), np.sqrt(weight[rows]), np.empty(len(designs))
         offsets, slopes, heights = evidence.copy(), np.array(lines), np.empty((len(designs), len(centres)))
         for index, (design, basis) in enumerate(zip(designs, bases, strict=True)):
-            mean, count = design[rows].mean(0), design.shape[1] - basis.shape[1]
-            evidence[index], weights = ridge(design[rows] - mean, y[rows] - level)
+            mean, count = np.average(design[rows], 0, weight[rows]), design.shape[1] - basis.shape[1]
+            evidence[index], weights = ridge((design[rows] - mean) * root[:, None], (y[rows] - level) * root)
             offsets[index], heights[index] = level - mean @ weights, basis @ weights[count:]
             slopes[index, :count] *= weights[:count]
         shares = softmax(evidence.clip(-1e300))

@@ -78,7 +78,9 @@ class Inputs(NamedTuple):
     device: torch.device
 
 
-def fit_latent(inputs: Inputs, y: np.ndarray, fold: np.ndarray) -> tuple[LatentViews | None, list[str], np.ndarray]:
+def fit_latent(
+    inputs: Inputs, y: np.ndarray, weight: np.ndarray, fold: np.ndarray
+) -> tuple[LatentViews | None, list[str], np.ndarray]:
     """The views that suit the table, their names, and their held-out readings (rows, targets, views).
 
     `y` is (labelled rows, targets), standardised.
@@ -89,7 +91,7 @@ def fit_latent(inputs: Inputs, y: np.ndarray, fold: np.ndarray) -> tuple[LatentV
         own = []
         for index, space in enumerate(spaces):
             z = space.z[: len(y)]
-            *without, whole = fit_head(z, labels, fold, space.sizes, space.z[~np.isnan(space.z[:, 0])])
+            *without, whole = fit_head(z, labels, weight, fold, space.sizes, space.z[~np.isnan(space.z[:, 0])])
             for head, (_, held) in zip(without, splits(fold), strict=True):
                 held_out[held, target, index] = head(z[held])
             own.append(whole)

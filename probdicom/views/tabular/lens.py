@@ -44,7 +44,7 @@ class Run(NamedTuple):
     relevance: np.ndarray  # of the chosen inputs and the components
 
 
-def plan_runs(rows: Features, y: np.ndarray, fold: np.ndarray, trees: int, seed: int) -> list[Run]:
+def plan_runs(rows: Features, y: np.ndarray, weight: np.ndarray, fold: np.ndarray, trees: int, seed: int) -> list[Run]:
     """A run for each fold, and then the one with every label."""
     inputs, folds, sizes = rows.standard.shape[1], fold.max() + 1, rows.levels.max(0) + 1
     spread = rows.principal[:, : _COMPONENTS if inputs > WIDE else 0].std(0)
@@ -53,19 +53,20 @@ def plan_runs(rows: Features, y: np.ndarray, fold: np.ndarray, trees: int, seed:
     runs, found = [], list[np.ndarray]()
     for index in range(folds + 1):
         kept, held = np.flatnonzero(fold != index), np.flatnonzero(fold == index)
-        loc, scale = map(float, loc_and_scale(y[kept]))
+        loc, scale = map(float, loc_and_scale(y[kept], weight[kept]))
         # Rounded, as the last bits break ties between a tree's cuts, and a change of units would change the trees.
         labels = ((y - loc) / scale).astype(np.float32).astype(np.float64)
-        effects = fit_effects(rows.take(kept), labels[kept], sizes)
+        effects = fit_effects(rows.take(kept), labels[kept], weight[kept], sizes)
         crossed = read_effects(effects, rows)
         unexplained = labels - crossed.sum(1)
         for other in np.unique(fold[kept]) if effects else ():
             rest = kept[fold[kept] != other]
-            crossed[fold == other] = read_effects(fit_effects(rows.take(rest), labels[rest], sizes), rows)[
-                fold == other
-            ]
+            without = fit_effects(rows.take(rest), labels[rest], weight[rest], sizes)
+            crossed[fold == other] = read_effects(without, rows)[fold == other]
 
-        shares = relevance(whole[kept], unexplained[kept], trees, seed) if len(held) else np.mean(found, 0)
+        shares = (
+            relevance(whole[kept], unexplained[kept], weight[kept], trees, seed) if len(held) else np.mean(found, 0)
+        )
         chosen = np.sort(np.argsort(-shares[:inputs], kind="stable")[: _INPUTS if inputs > WIDE else None])
         read = np.r_[chosen, inputs : len(shares)]
         found.append(np.bincount(read, shares[read], len(shares)))

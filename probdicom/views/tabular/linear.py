@@ -35,7 +35,7 @@ class Linear:
 
 
 def fit_linear(data: TrainingSet) -> Fitted:
-    views = [_fit(data.rows.take(run.kept), run) for run in data.runs]
+    views = [_fit(data.rows.take(run.kept), data.weight[run.kept], run) for run in data.runs]
     held_out = [view(data.rows.take(run.held)) for view, run in zip(views[:-1], data.runs, strict=False)]
     return Fitted(views[-1], data.out_of_fold(held_out))
 
@@ -55,11 +55,11 @@ def ridge(X: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     return logsumexp(evidence), softmax(evidence) @ (along / (squares + penalties)) @ axes
 
 
-def _fit(rows: Features, run: Run) -> Linear:
+def _fit(rows: Features, weight: np.ndarray, run: Run) -> Linear:
     inputs, limits = rows.standard.shape[1], _REACH * np.abs(untamed(rows.standard)).max(0)
     X, y = _design(rows, limits), run.y[run.kept] - read_effects(run.lens.effects, rows).sum(1)
-    centre, level = X.mean(0), y.mean()
-    X, y = X - centre, y - level
+    centre, level = np.average(X, 0, weight), np.average(y, 0, weight)
+    X, y = (X - centre) * np.sqrt(weight)[:, None], (y - level) * np.sqrt(weight)
     spread, picks = X[:, 2 * inputs :].std(0), np.array(forward_selection(X[:, :inputs], y), dtype=np.intp)
     sizes = _SIZES[: np.searchsorted(_SIZES, len(picks), "right")]
     priors = [  # the columns, the prior deviation of each one's weight, and the log probability of this prior

@@ -12,12 +12,13 @@ import torch
 from tqdm.auto import tqdm
 
 from probdicom.consensus import Prior
+from probdicom.consensus.label import Link
 from probdicom.encoding.column_groups import ColumnGroups, positions_of
 from probdicom.encoding.encoder import Encoder
 from probdicom.encoding.features import FeatureMap, Features, brought_near, loc_and_scale
 from probdicom.training.prior_fit import latent_sites
 from probdicom.training.scope import seeded
-from probdicom.views.readings import Readings, Trained
+from probdicom.views.readings import Lesson, Readings, Trained
 from probdicom.views.tabular.added import fit_added
 from probdicom.views.tabular.catalogue import BUILT_IN
 from probdicom.views.tabular.latent import Inputs, LatentViews, fit_latent
@@ -65,14 +66,8 @@ class DefaultMethod:
     verbose: bool
     column_groups: ColumnGroups | None = None
 
-    def __call__(
-        self,
-        table: pd.DataFrame,
-        targets: np.ndarray,
-        groups: np.ndarray,
-        random: np.random.RandomState,
-        device: torch.device,
-    ) -> Trained:
+    def __call__(self, lesson: Lesson, random: np.random.RandomState, device: torch.device) -> Trained:
+        table, targets, links, weight, groups = lesson
         blank, named = np.isnan(targets[:, 0]), positions_of(self.column_groups, table.columns)
         labelled = np.flatnonzero(~blank)
         fold, seed = assign_folds(groups, random), int(random.randint(2**31 - 2))
@@ -89,19 +84,19 @@ class DefaultMethod:
         rows, others = features.take(np.arange(len(labelled))), features.take(slice(len(labelled), None))
 
         names = [*BUILT_IN, *(type(view).__name__ for view in self.added)]
-        units, fitted = loc_and_scale(targets[labelled]), []
+        units, fitted = loc_and_scale(targets[labelled], weight), []
         inputs = Inputs(known, features.standard, encoder.origins(known), named, self.effort, seed, device)
         with one_thread_each():
-            latent, more, readings = fit_latent(inputs, (targets[labelled] - units[0]) / units[1], fold)
+            latent, more, readings = fit_latent(inputs, (targets[labelled] - units[0]) / units[1], weight, fold)
         # A prior that is broken fails now.
         latent_sites(self.prior, torch.from_numpy(rows.standard).float(), len(names + more))
         total = targets.shape[1] * len(names)
         bar = tqdm(total=total, desc="fitting", unit="view", leave=False, disable=not self.verbose)
         with bar, seeded(seed, device), torch.enable_grad():
-            for y, loc, scale in zip(targets[labelled].T, *units, strict=True):
-                data = TrainingSet(rows, (y - loc) / scale, fold, others, self.effort, seed, device)
+            for z, link, loc, scale in zip(targets[labelled].T, links, *units, strict=True):
+                data = TrainingSet(rows, (z - loc) / scale, weight, fold, others, self.effort, seed, device)
                 fits = {}
-                for position, fit in self._fit_each(data, y, loc, scale):
+                for position, fit in self._fit_each(data, link.undo(z), link, loc, scale):
                     fits[position] = fit
                     bar.update()
                 fitted.append([fits[position] for position in sorted(fits)])
@@ -110,7 +105,9 @@ class DefaultMethod:
         all_views = TabularViews(encoder, feature_map, views, units, latent)
         return Trained(all_views, _inserted(names, more), held_out, labelled, fold, {}, len(BUILT_IN) if more else None)
 
-    def _fit_each(self, data: TrainingSet, y: np.ndarray, loc: float, scale: float) -> Iterator[tuple[int, Fitted]]:
+    def _fit_each(
+        self, data: TrainingSet, y: np.ndarray, link: Link, loc: float, scale: float
+    ) -> Iterator[tuple[int, Fitted]]:
         """Each view's position and fit. The networks use Pyro, and users' regressors anything, so they stay here."""
         names = sorted(BUILT_IN, key=lambda name: name != "networks")
         with one_thread_each() as threads:
@@ -118,7 +115,7 @@ class DefaultMethod:
             fits = side_by_side([partial(BUILT_IN[name], data) for name in names], threads)
             yield from zip(map(list(BUILT_IN).index, names), fits, strict=True)
         for position, regressor in enumerate(self.added, len(BUILT_IN)):
-            yield position, fit_added(data, regressor, y, loc, scale)
+            yield position, fit_added(data, regressor, y, link, loc, scale)
 
 
 def _stacked(readings: list[list[Reading]], rows: Features) -> Readings:

@@ -115,10 +115,17 @@ def _batches(data: TrainingSet, runs: list[Run], steps: int, size: int) -> Itera
     y, own = data.tensor([run.y for run in runs], torch.float32), data.tensor(range(len(runs)), torch.long)
     # Passes over shuffled rows, which vary less from step to step than independent draws.
     passes = [random.permuted(np.tile(run.kept, (steps * size // len(run.kept) + 1, 1)), axis=1) for run in runs]
+    if data.is_weighted:
+        passes = [random.permutation(_in_proportion(run.kept, data.weight, steps * size)) for run in runs]
     picks = data.tensor([np.resize(rows, (steps, size)) for rows in passes], torch.long)
     draws = data.tensor(extra.integers(len(others) or 1, size=(steps, size // 5 if len(others) else 0)), torch.long)
     for rows, drawn in zip(picks.unbind(1), draws, strict=True):
         yield Batch(x[rows.T, own], y.gather(1, rows)[..., None], others[drawn])
+
+
+def _in_proportion(rows: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
+    ends = weight[rows].cumsum()
+    return rows[ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])]
 
 
 def _inputs(rows: Features) -> np.ndarray:

@@ -7,12 +7,12 @@ from probdicom.views.tabular.forest import grow
 _CANDIDATES, _MAX_ROWS, _MAX_PICKS = 256, 2000, 80
 
 
-def relevance(X: np.ndarray, y: np.ndarray, trees: int, seed: int) -> np.ndarray:
+def relevance(X: np.ndarray, y: np.ndarray, weight: np.ndarray, trees: int, seed: int) -> np.ndarray:
     """Each input's share of the variance that a small forest explains. Very many inputs are shortlisted first."""
     rows = np.random.default_rng(seed).permutation(len(y))[:_MAX_ROWS]
     X, y, shares = X[rows], y[rows], np.zeros(X.shape[1])
     listed = _shortlist(X, y) if X.shape[1] > _CANDIDATES else np.arange(X.shape[1])
-    for tree in grow(X[:, listed], y, trees, 0.5, seed):
+    for tree in grow(X[:, listed], y, weight[rows], trees, 0.5, seed):
         shares[listed] += tree.compute_feature_importances() / trees
     return shares
 

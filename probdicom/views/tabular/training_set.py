@@ -49,6 +49,7 @@ class Through:
 class TrainingSet:
     rows: Features
     y: np.ndarray  # (rows,), standardised
+    weight: np.ndarray  # (rows,), with mean 1
     fold: np.ndarray  # (rows,), counted from 0
     unlabelled: Features
     effort: float
@@ -57,7 +58,7 @@ class TrainingSet:
 
     @cached_property
     def runs(self) -> list[Run]:
-        return plan_runs(self.rows, self.y, self.fold, self.scaled(20), self.seed)
+        return plan_runs(self.rows, self.y, self.weight, self.fold, self.scaled(20), self.seed)
 
     def fitted(self, views: Sequence[View]) -> Fitted:
         """From a view for each run, which reads through its lens. If the last is missing, the others stand in."""
@@ -65,6 +66,10 @@ class TrainingSet:
         held_out = [view(run.rows.take(run.held)) for run, view in pairs if len(run.held)]
         runs, final = zip(*(pairs[len(held_out) :] or pairs), strict=True)
         return Fitted(Through(tuple(run.lens for run in runs), final), self.out_of_fold(held_out))
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool(np.ptp(self.weight))
 
     def splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return splits(self.fold)

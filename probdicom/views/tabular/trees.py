@@ -82,7 +82,8 @@ def fit_forest(data: TrainingSet) -> Fitted:
     for index, run in enumerate(data.runs):
         count = data.scaled(40 if len(run.held) else 100)
         # With one seed, the folds would share a lucky draw of cuts that the final fit need not have.
-        trees = grow(_inputs(run.rows, parts)[run.kept], run.y[run.kept], count, 0.4, (data.seed + index) % 2**32)
+        X, y, weight = (part[run.kept] for part in (_inputs(run.rows, parts), run.y, data.weight))
+        trees = grow(X, y, weight, count, 0.4, (data.seed + index) % 2**32)
         views.append(Trees.of(trees, parts, run.scale / count, run.loc))
     return data.fitted(views)
 

@@ -26,14 +26,14 @@ class Warp:
     highest: float = 0.0
 
     @classmethod
-    def of(cls, y: np.ndarray, *, bend: bool) -> "Warp":
-        loc, scale = map(float, loc_and_scale(y))
+    def of(cls, y: np.ndarray, weight: np.ndarray | None = None, *, bend: bool) -> "Warp":
+        loc, scale = map(float, loc_and_scale(y, weight))
         if not bend or len(np.unique(y)) < 3:
             return cls(loc, scale)
         z = (y - loc) / scale
         stretch = np.mean(np.sign(z) * np.log1p(np.abs(z)))  # the log Jacobian is (power − 1) times this
         power = float(max(_POWERS, key=lambda power: power * stretch - np.log(yeojohnson(z, power).std())))
-        warped_loc, warped_scale = map(float, loc_and_scale(yeojohnson(z, power)))
+        warped_loc, warped_scale = map(float, loc_and_scale(yeojohnson(z, power), weight))
         return cls(loc, scale, power, warped_loc, warped_scale, float(z.min()), float(z.max()))
 
     def __call__(self, y: np.ndarray) -> np.ndarray:

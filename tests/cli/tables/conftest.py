@@ -18,7 +18,7 @@ def read(tmp_path):
         if isinstance(content, str | bytes):
             path = tmp_path / "table.csv"
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_labelled(Table(path, [target], sheet), target, Conventions(list(missing), mark, order), **options)
+        return read_labelled(Table(path, [target], sheet), [target], Conventions(list(missing), mark, order), **options)
 
     return read
 

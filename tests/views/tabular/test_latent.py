@@ -109,9 +109,9 @@ def test_networks_find_a_shared_length_that_no_line_can_though_rows_lack_a_group
 def test_a_head_bends_ignores_idle_coordinates_and_never_sees_its_fold():
     z, fold = np.random.default_rng(0).normal(size=(400, 4)), np.arange(40) % 5
     y = np.sin(2 * z[:, 0])
-    heads = fit_head(z[:40], y[:40], fold, np.ones(4), z)
+    heads = fit_head(z[:40], y[:40], np.ones(40), fold, np.ones(4), z)
     assert np.median(np.abs(heads[-1](z) - y)) < 0.05
-    spoilt = fit_head(z[:40], y[:40] + 9 * (fold == 0), fold, np.ones(4), z)
+    spoilt = fit_head(z[:40], y[:40] + 9 * (fold == 0), np.ones(40), fold, np.ones(4), z)
     assert [np.array_equal(a(z), b(z)) for a, b in zip(heads, spoilt, strict=True)] == [True] + [False] * 5
 
 

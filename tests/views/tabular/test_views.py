@@ -25,14 +25,18 @@ from probdicom.views.tabular.warping import Warp
 def training_set(X, y, labels, effort, levels=None):
     rows = FeatureMap.of(X)(X, levels)
     known, others = rows.take(slice(labels)), rows.take(slice(labels, None))
-    return TrainingSet(known, y[:labels], np.arange(labels) % 5, others, effort, 0, torch.device("cpu"))
+    return TrainingSet(
+        known, y[:labels], np.ones(labels), np.arange(labels) % 5, others, effort, 0, torch.device("cpu")
+    )
 
 
 @pytest.fixture
 def data(table):
     X, y, _ = table
     features = FeatureMap.of(X)
-    return TrainingSet(features(X[:62]), y[:62], np.arange(62) % 5, features(X[80:]), 0.15, 0, torch.device("cpu"))
+    return TrainingSet(
+        features(X[:62]), y[:62], np.ones(62), np.arange(62) % 5, features(X[80:]), 0.15, 0, torch.device("cpu")
+    )
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -103,7 +107,7 @@ def test_a_level_is_shrunk_as_its_variances_call_for():
     level = np.repeat(np.arange(1000), [1, 9] * 500)
     x, effect = random.normal(size=(5000, 1)), random.normal(size=5000)
     y = effect[level] + random.normal(size=5000)
-    (found,) = fit_effects(FeatureMap.of(x)(x, level[:, None]), y + 3 * x[:, 0], np.array([1001]))
+    (found,) = fit_effects(FeatureMap.of(x)(x, level[:, None]), y + 3 * x[:, 0], np.ones(len(y)), np.array([1001]))
     means = np.bincount(level, y) / np.bincount(level)
     slopes = [np.polyfit(means[start::2], found[start:1000:2], 1)[0] for start in (0, 1)]
     assert slopes == pytest.approx([1 / 2, 9 / 10], abs=0.05)  # n / (n + noise variance / effect variance)
@@ -136,11 +140,12 @@ def test_jobs_run_at_once_and_answer_in_order():
         list(threads.side_by_side([int, lambda: 1 / 0], 2))
 
 
-def test_the_posterior_is_scikit_learns_for_the_same_kernel(data):
+def test_the_posterior_is_scikit_learns_for_the_same_kernel_on_repeated_rows(data):
     theta = {name: np.zeros((1, 1)) for name in kernel.FULL_PRIOR} | {"screening": np.ones((1, 1))}
     theta |= {name: np.full((1, 1), -50.0) for name in ("rank_share", "additive_gain", "whitened_gain")}  # switched off
     theta["relevance_by_input"] = np.zeros((1, 3))
-    mean, std = GaussianProcess.conditioned(theta, Warp(0, 1), data.rows, data.y)(data.unlabelled)
+    weight = 1 + np.arange(62) % 3
+    mean, std = GaussianProcess.conditioned(theta, Warp(0, 1), data.rows, data.y, weight)(data.unlabelled)
 
     root, e = np.sqrt(3), np.e
     same = (
@@ -151,14 +156,16 @@ def test_the_posterior_is_scikit_learns_for_the_same_kernel(data):
         + kernels.WhiteKernel(e**-2)
     )
     with np.errstate(divide="ignore"):
-        reference = GaussianProcessRegressor(same, optimizer=None).fit(data.rows.standard, data.y)
+        reference = GaussianProcessRegressor(same, optimizer=None).fit(
+            data.rows.standard.repeat(weight, 0), data.y.repeat(weight)
+        )
     np.testing.assert_allclose([mean, std], reference.predict(data.unlabelled.standard, return_std=True), atol=1e-3)
 
 
 def test_the_evidence_and_its_gradient_are_those_of_a_gaussian_without_the_padding(data):
     rows = data.rows.take(np.arange(12)[None])._replace(levels=np.arange(24).reshape(1, 12, 2) % [3, 5])
-    real = torch.arange(12)[None] < 9
-    sample = Sample(kernel.Inputs.of(rows, torch.float64, "cpu"), torch.tensor(data.y[:12]) * real, 1e8 * ~real)
+    real, weight = torch.arange(12)[None] < 9, torch.linspace(0.5, 2, 12).double()[None]
+    sample = Sample(kernel.Inputs.of(rows, torch.float64, "cpu"), torch.tensor(data.y[:12]) * real, weight, 1e8 * ~real)
     evidence = Evidence(kernel.FULL_PRIOR, torch.rand(1, 1, 3).double(), categories=2)
     evidence.free.data.normal_(0, 0.5)
 
@@ -168,7 +175,7 @@ def test_the_evidence_and_its_gradient_are_those_of_a_gaussian_without_the_paddi
         embedding = kernel.embed(theta, sample.rows)
         gram = kernel.covariance(theta, embedding, embedding)[0]
         np.testing.assert_allclose(kernel.variance(theta, embedding)[0, :, 0], gram.diagonal(), atol=1e-3)
-        gram = gram[:9, :9] + kernel.noise_variance(theta)[0] * torch.eye(9)
+        gram = gram[:9, :9] + kernel.noise_variance(theta)[0] * torch.eye(9) / weight[0, :9]
         prior = sum(0.5 * np.sum((theta[name].numpy() / scale) ** 2) for name, scale in kernel.FULL_PRIOR.items())
         return prior - stats.multivariate_normal(cov=gram).logpdf(data.y[:9]) - 4.5 * np.log(2 * np.pi)
 
