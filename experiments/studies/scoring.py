@@ -32,6 +32,14 @@ def scores(y: np.ndarray, mean: np.ndarray, std: np.ndarray, interval: np.ndarra
     }
 
 
+def interval_scores(y: np.ndarray, interval: np.ndarray) -> dict[str, float]:
+    """Gneiting and Raftery's interval score, the share of misses on each side, and that of negative lower bounds."""
+    lower, upper = interval.T
+    missed = (lower - y).clip(0) + (y - upper).clip(0)
+    parts = {"interval_score": upper - lower + 2 / (1 - LEVEL) * missed, "below": y < lower, "above": y > upper}
+    return {name: float(values.mean()) for name, values in (parts | {"negative": lower < 0}).items()}
+
+
 def own_scores(y: np.ndarray, label: Distribution) -> dict[str, float]:
     """Of any distribution over (rows,). CRPS is twice the pinball loss, averaged over 500 evenly spread quantiles."""
     truth, tail = torch.from_numpy(y), (1 - LEVEL) / 2

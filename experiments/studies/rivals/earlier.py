@@ -12,7 +12,7 @@ from zipfile import ZipFile
 
 from probdicom.datasets import Split
 from studies.rivals import timing
-from studies.scoring import LEVEL, scores
+from studies.scoring import LEVEL, interval_scores, scores
 
 EARLIER = "earlier"
 
@@ -37,4 +37,4 @@ def run_earlier(revision: str, data: Split, **settings: Any) -> dict[str, float]
             check=True,
         )
     mean, std, interval, times = pickle.loads(done.stdout)
-    return scores(data.y_test, mean, std, interval) | times
+    return scores(data.y_test, mean, std, interval) | interval_scores(data.y_test, interval) | times
