@@ -1,0 +1,90 @@
+"""Censored, bounded, weighted and several targets, through the command."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from probdicom.cli.main import main
+from probdicom.cli.tables.reading import read_labelled
+from probdicom.cli.tables.table import Table
+from probdicom.cli.tables.values import Conventions
+
+ENDINGS = ["predicted", "lower", "upper"]
+
+
+def run(command):
+    return main(shlex.split(command))
+
+
+@pytest.fixture(autouse=True)
+def truth(tmp_path, monkeypatch):
+    """`lead` is skewed and censored. `zinc` shares its noise, and more rows have it."""
+    monkeypatch.chdir(tmp_path)
+    x, noise, own = np.random.default_rng(0).normal(size=(3, 200))
+    truth = pd.DataFrame({"x": x, "lead": np.exp(1 + x + 0.5 * noise), "zinc": 5 * noise + 0.5 * own}).round(2)
+    lead = truth.lead.astype(str).mask(truth.lead < 1.5, "<1.5").where(truth.index < 80)
+    table = truth.assign(lead=lead, zinc=truth.zinc.where(truth.index < 150), share=1 + truth.index % 2)
+    table.to_csv("table.csv", index=False)
+    return truth
+
+
+def test_two_targets_are_filled_and_a_limit_keeps_its_cell_and_its_side(truth, capsys):
+    assert (
+        run("fill table.csv --target lead --target zinc --weight share --effort 0.05 --out out.csv --report r.html")
+        == 0
+    )
+    before, after = (Path(name).read_text().splitlines() for name in ("table.csv", "out.csv"))
+    assert [line.rsplit(",", 8)[0] for line in after] == before
+    filled, said = pd.read_csv("out.csv"), capsys.readouterr()
+    lead, censored = filled[[f"lead_{ending}" for ending in ENDINGS]], filled.lead == "<1.5"
+    assert lead.min().min() >= 0
+    assert lead[censored].max().max() <= 1.5
+    assert np.corrcoef(lead.lead_predicted[censored], truth.lead[censored])[0, 1] > 0.3
+    errors = np.abs(np.log(lead.lead_predicted / truth.lead))
+    assert errors[80:150].median() < 0.6 * errors[150:].median()
+    assert "left out, the weight: 'share'" in said.err
+    for fact in "gave only a limit", "lopsided", "On the 70 of 120 blanks that have another", "by its weight":
+        assert said.out.count(fact) >= 1
+    assert said.out.count("--min none allows it") == 1
+    assert Path("r.html").read_text(encoding="utf-8").count("<h1>") == 2
+
+
+def test_a_saved_model_reads_the_targets_that_a_later_table_has(truth):
+    assert run("fit --target lead zinc table.csv --ignore share --max 60 --effort 0.05 --out saved.model") == 0
+    pd.concat([truth[150:], truth[150:].assign(zinc=np.nan)]).drop(columns="lead").to_csv("new.csv", index=False)
+    assert run("predict saved.model new.csv --out out.csv") == 0
+    filled = pd.read_csv("out.csv")
+    helped, alone = np.abs(np.log(filled.lead_predicted.to_numpy().reshape(2, -1) / truth.lead[150:].to_numpy()))
+    assert np.median(helped) < 0.6 * np.median(alone)
+    assert 0 <= filled.lead_lower.min() < filled.lead_upper.max() <= 60
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "sides"),
+    [
+        (["<8", "> 100", "≤ 0,5", "BDL", "n.d."], [8, 100, 0.5, 0.5, 0.5], [-1, 1, -1, -1, -1]),
+        (["<LOD", "not detected"], [1.5, 1.5], [-1, -1]),
+    ],
+)
+def test_limits_are_read_in_any_spelling(cells, values, sides):
+    rows = enumerate([*cells, "1,5", "2,5", "3,5", "4,5", "5,5", ""])
+    Path("t.csv").write_text("x;y\n" + "".join(f"{row**2};{cell}\n" for row, cell in rows), encoding="utf-8")
+    (labels,) = read_labelled(Table(Path("t.csv"), ["y"]), ["y"], Conventions()).targets
+    np.testing.assert_array_equal(labels, [[*values, 1.5, 2.5, 3.5, 4.5, 5.5, np.nan], sides + [0] * 6])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--target lead --min 1.5", "has labels below --min 1.5: '<1.5' in row"),
+        ("--target zinc --max 3", "has labels above --max 3"),
+        ("--target lead --weight zinc", "must be a number, 0 or more"),
+        ("--target lead zinc --weight zinc", "cannot also be ignored, or be the group, time or weight"),
+    ],
+)
+def test_what_contradicts_the_table_is_refused_before_the_fit(options, message, capsys):
+    assert run(f"fill table.csv {options} --out out.csv") == 1
+    assert message in capsys.readouterr().err
