@@ -75,8 +75,11 @@ def loc_and_scale(values: np.ndarray, weight: np.ndarray | None = None) -> tuple
     size = np.abs(values).max(0)
     size = np.where(size > 0, size, 1.0)  # squares of the values themselves could overflow
     unit = values / size
-    mean = np.average(unit, 0, weight)
-    deviation = np.sqrt(np.average(np.square(unit - mean), 0, weight))
+    if weight is None:
+        mean, deviation = unit.mean(0), unit.std(0)
+    else:
+        mean = np.average(unit, 0, weight)
+        deviation = np.sqrt(np.average(np.square(unit - mean), 0, weight))
     return mean * size, np.where(np.ptp(unit, axis=0) > 0, deviation, 1.0) * size
 
 

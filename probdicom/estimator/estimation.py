@@ -15,6 +15,7 @@ from probdicom.encoding.features import loc_and_scale
 from probdicom.estimator.censored import with_limits_estimated
 from probdicom.estimator.held_out import Residuals
 from probdicom.estimator.inputs import check_targets
+from probdicom.estimator.measurements import check_weights
 from probdicom.estimator.model import Model
 from probdicom.estimator.survey import ENOUGH_LABELS, Means, Rows, blanks_means
 
@@ -53,7 +54,7 @@ class Census:
 
     def estimates(self, by: pd.Index | None, level: float, weight: Any = None, target: int = 0) -> pd.DataFrame:
         """A row for each value of `by`, which has an entry per row of the table; or one row, "all"."""
-        y, weight = self.targets[:, target], _check_weights(weight, len(self.targets))
+        y, weight = self.targets[:, target], check_weights(weight, len(self.targets))
         part, index = (np.zeros(len(y), int), pd.Index(["all"])) if by is None else _parts(by)
         blank, parts = np.isnan(y), len(index)
         size, known, unknown = (
@@ -127,7 +128,7 @@ def estimate(
     """With several targets, the index starts with the target: its name in `y`, or its position."""
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ValueError(f"level must lie between 0 and 1, as 0.9 does for 90 %; got {level!r}.")
-    weight = _check_weights(weight, len(table))  # before the long part
+    weight = check_weights(weight, len(table))  # before the long part
     targets, _ = check_targets(y, len(table))
     columns, each = targets.reshape(len(targets), -1), []
     if columns.shape[1] != sum(len(model.consensus) for model in parts):
@@ -164,14 +165,3 @@ def _parts(by: pd.Index) -> tuple[np.ndarray, pd.Index]:
     levels = list(range(by.nlevels))
     grouped = pd.Series(0, by).groupby(level=levels if by.nlevels > 1 else 0, dropna=False, observed=True)
     return grouped.ngroup().to_numpy(), grouped.size().index
-
-
-def _check_weights(weight: Any, rows: int) -> np.ndarray:
-    if weight is None:
-        return np.ones(rows)
-    weight = pd.DataFrame(weight).to_numpy(float, na_value=np.nan) if np.ndim(weight) else np.empty(0)
-    if weight.shape != (rows, 1):
-        raise ValueError(f"sample_weight needs one number for each of the {rows} rows.")
-    if len(bad := np.flatnonzero(~(np.isfinite(weight) & (weight >= 0)))):
-        raise ValueError(f"sample_weight must be finite and 0 or more, but row {bad[0]} has {weight[bad[0], 0]:g}.")
-    return weight[:, 0]

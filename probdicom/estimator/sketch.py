@@ -17,7 +17,7 @@ from probdicom.views.tabular.screening import relevance
 
 _MAX_ROWS, _MAX_LEVELS, _LEAST_LABELS = 500, 30, 15
 _PENALTIES = np.logspace(-5, 1, 10)
-_EM_STEPS, _POLES = 8, 8
+_LINE_STEPS, _CURVE_STEPS, _POLES = 24, 4, 8
 _CLEAR, _LEAST_GAIN, _AS_GOOD = 2.0, 0.03, 0.03  # standard errors; then nats for each label
 _LEAST_SKEW = 0.7
 
@@ -67,13 +67,14 @@ class _Sketch:
     def held_out(self, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each label's prediction from the others, and their error. (rows, links) -> (rows, links), (links,).
 
-        Censored labels are filled in by expectation and maximisation.
+        Censored labels are filled in by expectation and maximisation, along the line first: a curve that started from
+        the limits would flatten there, and stay so.
         """
         loc, scale = loc_and_scale(limits, self.weight)
         z = limits = (limits - loc) / scale
         variance = np.zeros(z.shape)
-        for _ in range(_EM_STEPS if self.side.any() else 1):
-            errors = np.concatenate([self._errors(z, *basis) for basis in self.bases])  # (settings, rows, links)
+        for bases in [self.bases[:1]] * _LINE_STEPS + [self.bases] * _CURVE_STEPS if self.side.any() else [self.bases]:
+            errors = np.concatenate([self._errors(z, *basis) for basis in bases])  # (settings, rows, links)
             errors = np.take_along_axis(errors, (self.weight @ errors**2).argmin(0)[None, None], 0)[0]
             mean, std = z - errors, np.sqrt(self.weight @ (errors**2 + variance) / len(z)) + 1e-9
             z, variance = beyond(limits, self.side, mean, std)

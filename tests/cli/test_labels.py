@@ -37,7 +37,7 @@ def test_two_targets_are_filled_and_a_limit_keeps_its_cell_and_its_side(truth, c
         == 0
     )
     before, after = (Path(name).read_text().splitlines() for name in ("table.csv", "out.csv"))
-    assert [line.rsplit(",", 8)[0] for line in after] == before
+    assert all(new.startswith(f"{old},") for old, new in zip(before, after, strict=True))
     filled, said = pd.read_csv("out.csv"), capsys.readouterr()
     lead, censored = filled[[f"lead_{ending}" for ending in ENDINGS]], filled.lead == "<1.5"
     assert lead.min().min() >= 0
@@ -53,13 +53,13 @@ def test_two_targets_are_filled_and_a_limit_keeps_its_cell_and_its_side(truth, c
 
 
 def test_a_saved_model_reads_the_targets_that_a_later_table_has(truth):
-    assert run("fit --target lead zinc table.csv --ignore share --max 60 --effort 0.05 --out saved.model") == 0
+    assert run("fit --target lead zinc table.csv --ignore share --max 70 --effort 0.05 --out saved.model") == 0
     pd.concat([truth[150:], truth[150:].assign(zinc=np.nan)]).drop(columns="lead").to_csv("new.csv", index=False)
     assert run("predict saved.model new.csv --out out.csv") == 0
     filled = pd.read_csv("out.csv")
     helped, alone = np.abs(np.log(filled.lead_predicted.to_numpy().reshape(2, -1) / truth.lead[150:].to_numpy()))
     assert np.median(helped) < 0.6 * np.median(alone)
-    assert 0 <= filled.lead_lower.min() < filled.lead_upper.max() <= 60
+    assert 0 <= filled.lead_lower.min() < filled.lead_upper.max() <= 70
 
 
 @pytest.mark.parametrize(
@@ -88,3 +88,11 @@ def test_limits_are_read_in_any_spelling(cells, values, sides):
 def test_what_contradicts_the_table_is_refused_before_the_fit(options, message, capsys):
     assert run(f"fill table.csv {options} --out out.csv") == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["suggest --count 3", "estimate"])
+def test_a_command_for_one_target_does_not_drop_a_second(command, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(f"{command} table.csv --target lead --out out.csv --target zinc")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "'lead' and 'zinc'" in line

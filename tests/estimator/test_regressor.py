@@ -206,7 +206,6 @@ def with_value(array, value):
         (lambda X, y: (X[:, 0], y), "Expected 2D array"),
         (lambda X, y: (X[77:], y[77:]), "Too few labels: y has 3"),
         (lambda X, y: (X, y * np.nan), "Too few labels: y has 0"),
-        (lambda X, y: (X, np.c_[y, with_value(y, np.nan)]), "Row 4 of y has some targets"),
     ],
 )
 def test_bad_data_is_named(table, spoil, message):

@@ -5,7 +5,6 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from probdicom.cli.arguments import build_parser
 from probdicom.cli.notes import Notes, from_json, to_json
 from probdicom.cli.tables.reading import read_like
 from probdicom.cli.tables.table import Table
@@ -115,15 +114,6 @@ def test_a_last_row_of_limits_is_skipped_and_a_lone_nd_is_no_footnote(read):
     assert [len(read(table + last).labels) for last in ("Detection limit,1,1", "ND,,")] == [6, 7]
 
 
-@pytest.mark.parametrize("label", ["<8", "≥ 100", "BDL", "ND"])
-def test_a_censored_label_is_refused_without_advice_to_blank_it(read_column, label):
-    with pytest.raises(ValueError, match=f"'{label}' in row 8. Censored.*not supported yet.*biases") as error:
-        read_column([*AMOUNTS, label], target="x")
-    assert ("--missing" in str(error.value)) == (label == "ND")
-
-
-def test_a_second_target_is_one_line_of_error(capsys):
-    with pytest.raises(SystemExit, match="2"):
-        build_parser().parse_args(["fill", "t.csv", "--target", "a", "--out", "o.csv", "--target", "b"])
-    (line,) = capsys.readouterr().err.splitlines()
-    assert "'a' and 'b', but several targets are not supported" in line
+def test_a_label_that_may_mean_not_determined_is_asked_about(read_column):
+    with pytest.raises(ValueError, match=r"'ND' in row 8.*--missing"):
+        read_column([*AMOUNTS, "ND"], target="x")
