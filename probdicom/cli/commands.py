@@ -83,7 +83,8 @@ def predict(arguments: Namespace) -> list[str]:
     from probdicom.cli import filling
     from probdicom.cli.report.verdict import count_cautions, number
 
-    level, rows, added, lines = arguments.level or notes.level, model._rows(parsed.inputs), {}, []
+    level, rows, lines = arguments.level or notes.level, model._rows(parsed.inputs), []
+    added: dict[str, Any] = {}
     filled = filling.predicted(model, parsed.inputs, parsed.targets, level)
     errors = np.atleast_1d(model.held_out_rmse_)
     for own, part, (values, _), headline, error in zip(

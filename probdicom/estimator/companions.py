@@ -71,7 +71,7 @@ def informed(
     targets: Sequence[Target], table: pd.DataFrame, y: np.ndarray, forecasts: Sequence[Forecast]
 ) -> Iterator[tuple[Forecast, np.ndarray]]:
     """Each target's forecast given the others in `y` (rows, targets), and by what factor each row's error falls."""
-    clues = [target.new_clues(table, *own) for target, *own in zip(targets, y.T, forecasts, strict=True)]
+    clues = [target.new_clues(table, own, said) for target, own, said in zip(targets, y.T, forecasts, strict=True)]
     for index, forecast in enumerate(forecasts):
         loc, std, ratio = forecast.loc.copy(), forecast.std.copy(), np.ones(len(y))
         offered = not np.isnan(np.delete(y, index, 1)).all()

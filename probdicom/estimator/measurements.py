@@ -80,7 +80,9 @@ def check_bounds(bounds: Any, measured: Measurements) -> list[Bounds]:
             f"bounds must be (lowest, highest), with None for an open end, or one such pair for each of the {targets} "
             f"targets; got {bounds!r}."
         )
-    pairs = np.broadcast_to(np.where(np.equal(pairs, None), [-math.inf, math.inf], pairs), (targets, 2)).astype(float)
+    pairs = np.broadcast_to(
+        np.where(np.equal(pairs, np.array(None)), [-math.inf, math.inf], pairs), (targets, 2)
+    ).astype(float)
     if not (pairs[:, 0] < pairs[:, 1]).all():
         raise ValueError(f"The first of the bounds must lie below the second; got {bounds!r}.")
     y, side, (lowest, highest) = measured.y, measured.side, pairs.T

@@ -250,7 +250,7 @@ def side_by_side(fits: Sequence[DiCoMRegressor]) -> DiCoMRegressor:
     joined._without_blanks = [alone for fit in fits for alone in fit._without_blanks]
     joined._describe([list(fit.views_["view"]) for fit in fits])
     for name in "unlabelled_gain_", "unlabelled_gain_interval_", "_gain":
-        if vars(joined).pop(name, None) is not None and all(name in vars(fit) for fit in fits):
+        if joined.__dict__.pop(name, None) is not None and all(name in vars(fit) for fit in fits):
             setattr(joined, name, (np.hstack if name == "_gain" else np.array)([vars(fit)[name] for fit in fits]))
     return joined
 

@@ -41,7 +41,8 @@ def method_of(model: Any) -> Method:
 
 def may_bend(model: Any, bounds: list[tuple[float, float]]) -> bool:
     """The paper's methods and a user's prior describe the label as it stands, unless the user gives it bounds."""
-    return (model.method == "auto" and model.prior is None) or (model.bounds is not None and np.isfinite(bounds).any())
+    bounded = model.bounds is not None and bool(np.isfinite(bounds).any())
+    return bounded or (model.method == "auto" and model.prior is None)
 
 
 def _default_method(model: Any, changed: list[str]) -> DefaultMethod:

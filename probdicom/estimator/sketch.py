@@ -92,9 +92,9 @@ def _bent_links(y: np.ndarray, side: np.ndarray, bounds: Bounds) -> Iterator[Lin
     enclosed, lean = bool(np.isfinite(bounds).all()), skew((y - y.min()) / np.ptp(y))
     below, above = [(-math.inf, float(y.min()))], [(math.inf, float(y.max()))]
     if enclosed or lean > _LEAST_SKEW:
-        below += _poles(y, (side < 0).any(), bounds[0])
+        below += _poles(y, -1 in side, bounds[0])
     if enclosed or lean < -_LEAST_SKEW:
-        above += [(-pole, -knot) for pole, knot in _poles(-y, (side > 0).any(), -bounds[1])]
+        above += [(-pole, -knot) for pole, knot in _poles(-y, 1 in side, -bounds[1])]
     for (a, low), (b, high) in islice(product(below, above), 1, None):
         yield Link(bounds, (a, b), (low, high))
 

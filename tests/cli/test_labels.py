@@ -95,4 +95,4 @@ def test_a_command_for_one_target_does_not_drop_a_second(command, capsys):
     with pytest.raises(SystemExit, match="2"):
         run(f"{command} table.csv --target lead --out out.csv --target zinc")
     (line,) = capsys.readouterr().err.splitlines()
-    assert "'lead' and 'zinc'" in line
+    assert "takes one: run it for each" in line

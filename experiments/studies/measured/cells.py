@@ -36,8 +36,9 @@ def run(
         y, censored = data.y_train, None
         if question == "censored":
             limit = np.nanquantile(y, CENSORED_SHARE)
-            written = {OURS: limit, "dropped": np.nan, "half the limit": limit / 2, "none censored": y}[method]
-            y, censored = np.where(y < limit, written, y), -1 * (y < limit) if method == OURS else None
+            written = {OURS: limit, "dropped": np.nan, "half the limit": limit / 2}.get(method)
+            censored = -1 * (y < limit) if method == OURS else None
+            y = y if written is None else np.where(y < limit, written, y)
         model = DiCoMRegressor(verbose=False, **settings).fit(data.X_train, y, censored=censored)
     mean, std = model.predict(data.X_test, return_std=True)
     return _scored(data.y_test, mean, std, model.predict_interval(data.X_test, LEVEL))

@@ -44,7 +44,7 @@ def predicted_against_observed(assessment: Assessment) -> str:
 def _stretch(axes: Axes, link: Link, least: float, most: float) -> None:
     """Both axes follow the link, with round numbers about evenly along them."""
     ends = link(np.array([least, most]))
-    ticks, step = link.undo(np.linspace(*ends, 6)), np.ptp(ends) / 5
+    ticks, step = link.undo(np.linspace(ends[0], ends[1], 6)), np.ptp(ends) / 5
     units = 10 ** np.floor(np.log10(0.6 * step / link.slope(ticks)))
     ticks = np.unique((ticks / units).round() * units + 0.0)
     limits = link.undo(ends + step * np.array([-0.25, 0.25]))

@@ -189,9 +189,9 @@ def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Parsed:
         inputs[name] = column.values
         _note(parsed, parser, name, column)
     parsed.warnings += _code_warnings(inputs, recipe)
-    for index in find_names(recipe.targets, table.names):
+    for place in find_names(recipe.targets, table.names):
         blank = Labels(np.full(len(table.positions), np.nan), np.zeros(len(table.positions), np.int8))
-        parsed.targets.append(blank if index is None or len(recipe.targets) == 1 else read_cells(parser, index)[0])
+        parsed.targets.append(blank if place is None or len(recipe.targets) == 1 else read_cells(parser, place)[0])
     parsed.inputs, parsed.mark = _frame(inputs), parser.mark or "."
     return parsed
 
