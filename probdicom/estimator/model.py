@@ -23,6 +23,7 @@ from probdicom.views.readings import FittedViews, Lesson, Readings, Trained
 _CHUNK_ROWS, _CHUNK_CELLS = 4096, 2**21
 _FEW_DRAWS, _NEGLIGIBLE = slice(2, None, 6), 0.1  # enough, where they differ by less than this share of the error
 _TREND_DOUBT = 0.5  # the share of a trend's course, beyond the labels, by which a view that follows it may be wrong
+_CENSORED_DOUBT = 0.3  # the same, beyond the limit of censored labels
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Model:
                 readings, observed = trained.held_out.of_target(target), Observed(y, side[:, target], weight)
                 fits.append(Consensus.fit(prior, readings, observed, trained.fold, bar.update, trained.general))
         consensus, labels = zip(*fits, strict=True)
-        mean, std = _in_units(labels, trained.views)
+        mean, std = _doubted(_in_units(labels, trained.views), measured, lesson.links)
         group, values = pd.factorize(lesson.groups[held])[0], drawn_beyond(limits, side, mean, std)
         residuals = Residuals(trained.rows, group, trained.fold, values, mean, std, sample_weight=weight)
         leans = (residuals.own_lean(t) if link.bends else labels[t].lean() for t, link in enumerate(lesson.links))
@@ -166,7 +167,7 @@ class Model:
 
     def _mean_and_std(self, readings: Readings) -> np.ndarray:
         labels = [consensus(own) for consensus, own in self.by_target(readings)]
-        return np.moveaxis(_in_units(labels, self.views), 0, -1)
+        return np.moveaxis(_doubted(_in_units(labels, self.views), self.measured, self.links), 0, -1)
 
     def _chunks(self, table: pd.DataFrame, doing: str, verbose: bool) -> Iterator[tuple[slice, pd.DataFrame]]:
         size = int(
@@ -210,3 +211,15 @@ def _in_units(labels: Sequence[Label], views: FittedViews) -> np.ndarray:
     loc, scale = views.units
     mean, std = np.transpose([(label.mean.numpy(), label.stddev.numpy()) for label in labels], (1, 2, 0))
     return np.stack([loc + scale * mean, scale * std])
+
+
+def _doubted(moments: np.ndarray, measured: Measurements | None, links: Sequence[Link]) -> np.ndarray:
+    """Wider past the last exact label on a censored side: no label can tell how far off the views are there."""
+    if measured is None or not measured.side.any():
+        return moments
+    mean, std = moments.copy()
+    for target, (link, y, side) in enumerate(zip(links, measured.y.T, measured.side.T, strict=True)):
+        for way in np.unique(side[side != 0]):
+            past = (way * mean[:, target] - (way * link(y[side == 0])).max()).clip(0)
+            std[:, target] = np.hypot(std[:, target], _CENSORED_DOUBT * past)
+    return np.stack([mean, std])

@@ -181,7 +181,8 @@ def test_a_measured_target_helps_another_only_where_it_is_there(partial):
         errors = model.predict(X[rows], y=known[rows])[:, 0] - truth["a"][rows]
         lower, upper = model.predict_interval(X[rows], y=known[rows])[:, 0].T
         assert rmse(errors) < 0.35 * rmse(plain[rows, 0] - truth["a"][rows])
-        assert 0.8 < truth["a"][rows].between(lower, upper).mean() < 0.99
+        assert truth["a"][rows].between(lower, upper).mean() > 0.85
+        assert (upper - lower).mean() < 0.6 * np.ptp(model.predict_interval(X[rows])[:, 0], axis=1).mean()
     assert model.held_out_rmse_[0] > 0.8  # which is of rows that have no other target
 
 
