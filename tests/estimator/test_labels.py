@@ -108,7 +108,8 @@ def test_censored_labels_teach_what_lies_beyond_their_limits(tmp_path):
     lower, upper = model.predict_interval(X[NEW]).T
     assert rmse(model.predict(X[NEW]) - truth[NEW]) < 1.2  # the noise is 1
     assert model.held_out_rmse_ == pytest.approx(1, abs=0.25)
-    assert 0.84 < np.mean((lower <= truth[NEW]) & (truth[NEW] <= upper)) < 0.96
+    assert 0.8 < np.mean((lower <= truth[NEW]) & (truth[NEW] <= upper)) < 0.96  # 0.83 to 0.95 over draws
+    assert (upper - lower)[X[NEW, 0] < -1.5].mean() > 1.1 * (upper - lower)[np.abs(X[NEW, 0] - 0.5) < 0.5].mean()
     np.testing.assert_array_equal(model.held_out().observed, truth.clip(9, 14)[KNOWN])
     found = model.estimate(X, blanked(truth.clip(9, 14)))
     assert found["mean"].item() == pytest.approx(truth.mean(), abs=0.25)
