@@ -85,7 +85,7 @@ def predict(arguments: Namespace) -> list[str]:
 
     level, rows, lines = arguments.level or notes.level, model._rows(parsed.inputs), []
     added: dict[str, Any] = {}
-    filled = filling.predicted(model, parsed.inputs, parsed.targets, level)
+    filled = filling.predicted(model, parsed, level)
     errors = np.atleast_1d(model.held_out_rmse_)
     for own, part, (values, _), headline, error in zip(
         names, model._parts, filled, notes.headlines, errors, strict=True
@@ -136,7 +136,7 @@ def _predicted(arguments: Namespace, model: Any, parsed: Parsed, fits: list["Ass
     """It also tells each assessment what the other targets did for its blanks."""
     from probdicom.cli.filling import predicted
 
-    filled = predicted(model, parsed.inputs, parsed.targets, arguments.level)
+    filled = predicted(model, parsed, arguments.level)
     for own, (_, ratio) in zip(fits, filled, strict=True) if len(fits) > 1 else ():
         own.assessment.helped = ratio[np.isnan(own.parsed.labels) & (ratio < 1)]
     return filled

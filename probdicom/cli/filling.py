@@ -3,10 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from probdicom.cli import steps
-from probdicom.cli.tables.labels import Labels
+from probdicom.cli.tables.reading import Parsed
 from probdicom.estimator.censored import beyond_limits
 from probdicom.estimator.companions import informed
 from probdicom.estimator.model import Model
@@ -17,14 +16,15 @@ class Filled(NamedTuple):
     ratio: np.ndarray  # (rows,): the factor by which the other targets on a row lower its error
 
 
-def predicted(model: Any, inputs: pd.DataFrame, labels: list[Labels], level: float) -> list[Filled]:
-    """For each target. `labels` are those that the table has, which help to predict each other."""
+def predicted(model: Any, parsed: Parsed, level: float) -> list[Filled]:
+    """For each target. The labels that the table has help to predict each other."""
+    inputs, labels = parsed.inputs, parsed.targets
     for part in model._parts:
         part.residuals.check(level)
     forecasts = [(forecast, np.ones(len(inputs))) for forecast in model._forecasts(inputs)]
     if len(labels) > 1:
-        known = np.column_stack([own.exact for own in labels])
-        forecasts = list(informed(model._targets, model._rows(inputs), known, [own for own, _ in forecasts]))
+        known, names = np.column_stack([own.exact for own in labels]), list(map(repr, parsed.recipe.targets))
+        forecasts = list(informed(model._targets, model._rows(inputs), known, [own for own, _ in forecasts], names))
     filled = [Filled(np.c_[own.moments()[0], own.interval(level)], ratio) for own, ratio in forecasts]
     for (values, _), (forecast, _), (limit, side) in zip(filled, forecasts, labels, strict=False):
         if len(rows := np.flatnonzero(side)):

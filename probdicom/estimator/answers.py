@@ -27,6 +27,7 @@ class Answers:
     _parts: tuple[Model, ...]  # one for all targets, or one for each if different rows have them
     _view_places: tuple[np.ndarray, ...] = ()  # of each part's views, among those of all parts
     _target_shape: tuple[int, ...]
+    _target_names: tuple[str, ...] = ()  # if `y` was a DataFrame
     n_features_in_: int
     random_state: Any
     verbose: bool
@@ -173,10 +174,11 @@ class Answers:
         forecasts = [own for model in self._parts for own in model.forecasts(*model(rows, self.verbose))]
         if y is None:
             return forecasts
-        known = inputs.check_targets(y, len(rows))[0].reshape(len(rows), -1)
+        known = inputs.check_targets(inputs.match_targets(y, self._target_names), len(rows))[0].reshape(len(rows), -1)
         if known.shape[1] != len(forecasts):
             raise ValueError(f"y needs a column for each of the {len(forecasts)} targets; got {known.shape[1]}.")
-        return [forecast for forecast, _ in informed(self._targets, rows, known, forecasts)]
+        names = [f"Column {name!r} of y" for name in self._target_names or range(len(forecasts))]
+        return [forecast for forecast, _ in informed(self._targets, rows, known, forecasts, names)]
 
     def _answers(self, answer: Callable[[Model, Readings], np.ndarray], X: ArrayLike) -> list[np.ndarray]:
         rows = self._rows(X)

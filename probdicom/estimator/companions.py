@@ -4,6 +4,7 @@ Each target has a model of its own. What that leaves unexplained is regressed on
 lie from their own predictions, since a sample that surprises in one way often does in another.
 """
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -24,6 +25,7 @@ from probdicom.views.tabular.training_set import splits
 _LEAST_ROWS = 15  # held-out ones that have the target and its companions
 _MOST_COMPANIONS = 4  # every subset of them is fitted
 _CLEAR = 1.0  # standard errors, by which they must lower the held-out squared error
+_REACH = 0.5  # of the range of a target's labels: further from them, a value says nothing of the others
 
 
 class Target(NamedTuple):
@@ -33,6 +35,21 @@ class Target(NamedTuple):
     @property
     def held(self) -> Residuals:
         return self.model.residuals.of_target(self.position)
+
+    def usable(self, y: np.ndarray, name: str) -> np.ndarray:
+        """`y`, less the limits that the fit was given, and values that are impossible or far from every label."""
+        written, link = self.model.measured or self.model.written(self.held.rows), self.model.link(self.position)
+        labels, exact = written.y[:, self.position], written.side[:, self.position] == 0
+        y, known = np.where(np.isin(y, np.setdiff1d(labels[~exact], labels[exact])), np.nan, y), link(labels)
+        lowest, highest = link.undo(np.array([known.min(), known.max()]) + _REACH * np.ptp(known) * np.array([-1, 1]))
+        wild = (y < lowest) | (y > highest)
+        if wild.any():
+            warnings.warn(
+                f"{name} is far from its labels in {wild.sum():,} of {len(y):,} rows, as {y[wild][0]:g} is. "
+                "There it is not used to predict the other targets.",
+                stacklevel=2,
+            )
+        return np.where(wild, np.nan, y)
 
     def clues(self, rows: np.ndarray) -> np.ndarray:
         """Its surprise and its label on some rows of the fitted table, (rows, 2). NaN where it has no exact one."""
@@ -68,9 +85,11 @@ class Help:
 
 
 def informed(
-    targets: Sequence[Target], table: pd.DataFrame, y: np.ndarray, forecasts: Sequence[Forecast]
+    targets: Sequence[Target], table: pd.DataFrame, y: np.ndarray, forecasts: Sequence[Forecast], names: Sequence[str]
 ) -> Iterator[tuple[Forecast, np.ndarray]]:
     """Each target's forecast given the others in `y` (rows, targets), and by what factor each row's error falls."""
+    if len(targets) > 1:
+        y = np.column_stack([target.usable(own, name) for target, own, name in zip(targets, y.T, names, strict=True)])
     clues = [target.new_clues(table, own, said) for target, own, said in zip(targets, y.T, forecasts, strict=True)]
     for index, forecast in enumerate(forecasts):
         loc, std, ratio = forecast.loc.copy(), forecast.std.copy(), np.ones(len(y))

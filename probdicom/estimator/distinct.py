@@ -10,7 +10,6 @@ from probdicom.estimator.measurements import Measurements
 from probdicom.estimator.model import Model
 from probdicom.minimums import USUAL_LEVEL, needed_for
 
-_NEGLIGIBLE = 1e-9  # of the largest weight
 _MOST_REPLICATES = 0.05  # of the rows that share their inputs with another
 
 
@@ -27,7 +26,7 @@ class Distinct:
     @classmethod
     def of(cls, table: pd.DataFrame, measured: Measurements, apart: np.ndarray | None) -> "Distinct":
         """Rows that differ in `apart`, such as their group, are no copies."""
-        counts = measured.weight > _NEGLIGIBLE * measured.weight.max()
+        counts = measured.counted
         labelled, blanks = (np.flatnonzero(counts & own) for own in (measured.labelled, ~measured.labelled))
         written = measured.take(labelled)
         if len(np.unique(written.y, axis=0)) < len(labelled) or len(np.unique(written.weight)) > 1:

@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from probdicom.blanks.shift import is_steadied
 from probdicom.encoding.features import loc_and_scale
-from probdicom.estimator.censored import with_limits_estimated
+from probdicom.estimator.censored import Guessed, with_limits_estimated
 from probdicom.estimator.held_out import Residuals
 from probdicom.estimator.inputs import check_targets
-from probdicom.estimator.measurements import check_weights
+from probdicom.estimator.measurements import Bounds, check_weights
 from probdicom.estimator.model import Model
 from probdicom.estimator.survey import ENOUGH_LABELS, Means, Rows, blanks_means
 
 _MANY_UNLIKE = 0.2  # of a part's weight; fewer are outliers, which the labels have too
 _MOST_LONELY = 0.5  # so that a part made of unlike blanks is always named
 NO_PROMISE = "no promise"
+_TOTALS = "total", "total_lower", "total_upper"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Census:
     unlike: np.ndarray  # (blanks,): whether a row is unlike every labelled one
     forward: bool = False  # whether the blanks come after the labels
     lonely: float = 0.0  # the share of the labels that are alone in a category, and so were unlike when held out
+    bounds: tuple[Bounds, ...] = ()  # of each target
+    guessed: Guessed | None = None  # if some of `targets` stand in for limits
 
     @classmethod
     def of(cls, model: Model, table: pd.DataFrame, targets: np.ndarray, verbose: bool) -> "Census":
@@ -49,8 +52,9 @@ class Census:
             unlike = model.departures(blanks, verbose).unlike
             codes = pd.DataFrame(model.familiar.coordinates(table.iloc[~np.isnan(targets[:, 0])]).codes)
             lonely = np.any([~codes[column].duplicated(keep=False) for column in codes], 0).mean()
-        targets, residuals = with_limits_estimated(model, table, targets), model.in_units(model.calibration)
-        return cls(targets, residuals, predicted, std, unlike, model.forward, lonely)
+        (targets, guessed), residuals = with_limits_estimated(model, table, targets), model.in_units(model.calibration)
+        bounds = tuple(link.bounds for link in model.links)
+        return cls(targets, residuals, predicted, std, unlike, model.forward, lonely, bounds, guessed)
 
     def estimates(self, by: pd.Index | None, level: float, weight: Any = None, target: int = 0) -> pd.DataFrame:
         """A row for each value of `by`, which has an entry per row of the table; or one row, "all"."""
@@ -61,8 +65,16 @@ class Census:
             np.bincount(part, weight * each, parts) for each in (1, np.nan_to_num(y), blank.astype(float))
         )
         means, alone = self._means(target, part, parts, weight)
-        total, margin = known + unknown * means.loc, unknown * means.scale * stdtrit(means.freedom, (1 + level) / 2)
-        totals = {"total": total, "total_lower": total - margin, "total_upper": total + margin}
+        limit, doubt = self._guesses(target, part, weight, unknown)
+        margin = np.hypot(
+            unknown * means.scale * stdtrit(means.freedom, (1 + level) / 2), doubt * ndtri((1 + level) / 2)
+        )
+        # What is not known exactly lies within the bounds, whatever a symmetric interval says.
+        exact, free = (np.bincount(part, weight * each) for each in (np.where(blank | limit, 0, y), blank | limit))
+        bounds = self.bounds[target] if self.bounds else (-np.inf, np.inf)
+        least, most = (exact + free * np.where(free > 0, bound, 0) for bound in bounds)
+        total = known + unknown * means.loc
+        totals = dict(zip(_TOTALS, np.clip([total, total - margin, total + margin], least, most), strict=True))
 
         size, labels = np.where(size > 0, size, np.nan), np.bincount(part[~blank], minlength=parts)
         unlike = np.bincount(part[blank], weight[blank] * self.unlike, parts) / size
@@ -70,8 +82,28 @@ class Census:
             self._note(labels[own], means.units[own], alone[own], unlike[own], parts) if unknown[own] > 0 else ""
             for own in range(parts)
         ]
-        averages = dict(zip(("mean", "lower", "upper"), (each / size for each in totals.values()), strict=True))
+        notes = [
+            "; ".join(
+                filter(None, [note, f"rests on the model: {count:,.0f} of its labels gave only a limit" * bool(count)])
+            )
+            for note, count in zip(notes, np.bincount(part, limit), strict=True)
+        ]
+        averages = dict(zip(("mean", "lower", "upper"), np.clip([*totals.values()] / size, *bounds), strict=True))
         return pd.DataFrame({"rows": np.bincount(part), "labels": labels} | averages | totals | {"note": notes}, index)
+
+    def _guesses(
+        self, target: int, part: np.ndarray, weight: np.ndarray, unknown: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which labels are only limits, and the deviation that this adds to each part's total.
+
+        The labels correct the blanks' predictions, so their shared error counts for the `unknown` weight too.
+        """
+        if self.guessed is None:
+            return np.zeros(len(part), bool), 0 * unknown
+        (shared, own), labelled = (each[:, target] for each in self.guessed), ~np.isnan(self.targets[:, target])
+        usual = (np.bincount(part, shared) + shared[labelled].mean()) / (np.bincount(part, labelled) + 1)
+        together = np.bincount(part, weight * shared) + unknown * usual
+        return shared + own > 0, np.sqrt(together**2 + np.bincount(part, (weight * own) ** 2))
 
     def _means(self, target: int, part: np.ndarray, parts: int, weight: np.ndarray) -> tuple[Means, np.ndarray]:
         """Of each part's blanks, in the label's units; and which of them rest on the labels alone."""
@@ -136,9 +168,8 @@ def estimate(
     for model, own in zip(parts, np.split(columns, len(parts), 1), strict=True):
         census = Census.of(model, table, own, verbose)
         each += [census.estimates(by, level, weight, target) for target in range(own.shape[1])]
-    doubts = each[0].note[each[0].note.str.startswith(NO_PROMISE)]
-    if len(doubts):
-        where = "" if by is None else f" for {len(doubts)} of {len(each[0])} groups"
+    if doubts := np.any([own.note.str.startswith(NO_PROMISE) for own in each], 0).sum():
+        where = "" if by is None else f" for {doubts} of {len(each[0])} groups"
         warnings.warn(f"The labels are too unlike the blanks to promise the interval{where}: see 'note'.", stacklevel=3)
     if targets.ndim == 1:
         return each[0]

@@ -52,7 +52,7 @@ class Request:
 
     def fit(self, measured: Measurements, bounds: list[Bounds], random: np.random.RandomState) -> Fit:
         """A row of `measured` has every target or none."""
-        counted = measured.labelled & (measured.weight > 0)
+        counted = measured.labelled & measured.counted
         times = inputs.check_times(self.time, self.groups, counted)
         groups = np.zeros(len(counted), np.int64)
         groups[counted] = (

@@ -33,6 +33,17 @@ def check_targets(y: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
     return targets, ~np.isnan(targets).reshape(rows, -1).any(1)
 
 
+def target_names(y: Any) -> tuple[str, ...]:
+    names = tuple(map(str, y.columns)) if isinstance(y, pd.DataFrame) else ()
+    return names if len(set(names)) == len(names) else ()
+
+
+def match_targets(y: Any, names: Sequence[str]) -> Any:
+    """A DataFrame's columns in the order of `names`, if it has any of them. One that it lacks is blank."""
+    own = target_names(y)
+    return y.set_axis(own, axis=1).reindex(columns=names) if set(own) & set(names) else y
+
+
 def warn_of_wild_label(y: np.ndarray, z: np.ndarray, weight: np.ndarray) -> None:
     """A label such as 999999 would decide the whole fit, unless the link tames it. `z` is `y` through that."""
     shares = [

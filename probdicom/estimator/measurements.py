@@ -15,6 +15,8 @@ from probdicom.minimums import MIN_LABELS, check_label_count
 
 Bounds = tuple[float, float]
 
+_NEGLIGIBLE = 1e-9  # of the largest weight of a label
+
 
 @dataclass(frozen=True)
 class Measurements:
@@ -31,6 +33,11 @@ class Measurements:
     @property
     def labelled(self) -> np.ndarray:
         return ~np.isnan(self.y).all(1)
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The rows that their weight does not leave out."""
+        return self.weight > self.labelled * _NEGLIGIBLE * self.weight[self.labelled].max(initial=0)
 
     def take(self, rows: np.ndarray) -> "Measurements":
         return Measurements(self.y[rows], self.side[rows], self.weight[rows])
@@ -59,7 +66,7 @@ def check_weights(weight: Any, rows: int) -> np.ndarray:
 
 
 def check_counts(measured: Measurements) -> None:
-    labelled = ~np.isnan(measured.y) & (measured.weight > 0)[:, None]
+    labelled = ~np.isnan(measured.y) & measured.counted[:, None]
     check_label_count(int(labelled.any(1).sum()))
     for target, (own, side) in enumerate(zip(labelled.T, measured.side.T, strict=True)):
         if (exact := int((side[own] == 0).sum())) < MIN_LABELS:

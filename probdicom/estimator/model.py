@@ -23,7 +23,7 @@ from probdicom.views.readings import FittedViews, Lesson, Readings, Trained
 _CHUNK_ROWS, _CHUNK_CELLS = 4096, 2**21
 _FEW_DRAWS, _NEGLIGIBLE = slice(2, None, 6), 0.1  # enough, where they differ by less than this share of the error
 _TREND_DOUBT = 0.5  # the share of a trend's course, beyond the labels, by which a view that follows it may be wrong
-_CENSORED_DOUBT = 0.3  # the same, beyond the limit of censored labels
+CENSORED_DOUBT = 0.3  # the same, beyond the limit of censored labels
 
 
 @dataclass(frozen=True)
@@ -221,5 +221,5 @@ def _doubted(moments: np.ndarray, measured: Measurements | None, links: Sequence
     for target, (link, y, side) in enumerate(zip(links, measured.y.T, measured.side.T, strict=True)):
         for way in np.unique(side[side != 0]):
             past = (way * mean[:, target] - (way * link(y[side == 0])).max()).clip(0)
-            std[:, target] = np.hypot(std[:, target], _CENSORED_DOUBT * past)
+            std[:, target] = np.hypot(std[:, target], CENSORED_DOUBT * past)
     return np.stack([mean, std])

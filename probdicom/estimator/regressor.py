@@ -178,7 +178,7 @@ class DiCoMRegressor(Answers, RegressorMixin, BaseEstimator):
         request = Request(method, detections(rows), groups, time, may_bend(self, bounds), device, self.verbose)
         randoms = [deepcopy(random) for _ in parts[1:]] + [random]  # each target gets what it would alone
         fits = [request.fit(measured.of_targets(own), bounds[own], r) for own, r in zip(parts, randoms, strict=True)]
-        self._target_shape = targets.shape[1:]
+        self._target_shape, self._target_names = targets.shape[1:], inputs.target_names(y)
         self._parts = tuple(replace(fit.model, detections=detections) for fit in fits)
         self._describe([fit.trained.names for fit in fits])
         for name, value in fits[0].trained.attributes.items():

@@ -118,7 +118,7 @@ def save(estimator: Any, path: str | os.PathLike[str], notes: dict[str, Any] | N
     fitted = {name: value for name, value in vars(estimator).items() if name.endswith("_") and name != "notes_"}
     arrays: dict[str, np.ndarray] = {}
     parts = {"settings": settings, "fitted": fitted, "target_shape": estimator._target_shape, "model": estimator._parts}
-    parts["view_places"] = estimator._view_places
+    parts |= {"view_places": estimator._view_places, "target_names": estimator._target_names}
     header = {"format": FORMAT, "version": VERSION, "written_by": probdicom.__version__, "notes": notes}
     header = json.loads(
         json.dumps(header | {name: _encode(part, arrays) for name, part in parts.items()}, default=_listed)
@@ -172,6 +172,7 @@ def _restore(estimator: Any, header: dict[str, Any], arrays: Any) -> Any:
     if header["version"] == 1:
         model = (migration.from_format_1(model, _neural_views),)
     estimator._view_places = _decode(header.get("view_places", []), arrays)
+    estimator._target_names = tuple(header.get("target_names", []))
     if not all(name.endswith("_") and not name.startswith("_") for name in fitted):
         raise ValueError("Unknown attributes.")
     estimator.set_params(**settings)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from probdicom.cli.main import main
-from probdicom.cli.tables.reading import read_labelled
+from probdicom.cli.tables.reading import read_labelled, read_like
 from probdicom.cli.tables.table import Table
 from probdicom.cli.tables.values import Conventions
 
@@ -48,7 +48,7 @@ def test_two_targets_are_filled_and_a_limit_keeps_its_cell_and_its_side(truth, c
     assert "left out, the weight: 'share'" in said.err
     for fact in "gave only a limit", "lopsided", "On the 70 of 120 blanks that have another", "by its weight":
         assert said.out.count(fact) >= 1
-    assert said.out.count("--min none allows it") == 1
+    assert said.out.count("too low to detect and none is negative, so no prediction or bound is. --min none") == 1
     assert Path("r.html").read_text(encoding="utf-8").count("<h1>") == 2
 
 
@@ -71,9 +71,43 @@ def test_a_saved_model_reads_the_targets_that_a_later_table_has(truth):
 )
 def test_limits_are_read_in_any_spelling(cells, values, sides):
     rows = enumerate([*cells, "1,5", "2,5", "3,5", "4,5", "5,5", ""])
-    Path("t.csv").write_text("x;y\n" + "".join(f"{row**2};{cell}\n" for row, cell in rows), encoding="utf-8")
-    (labels,) = read_labelled(Table(Path("t.csv"), ["y"]), ["y"], Conventions()).targets
+    (labels,) = read("x;y\n" + "".join(f"{row**2};{cell}\n" for row, cell in rows), ["y"]).targets
     np.testing.assert_array_equal(labels, [[*values, 1.5, 2.5, 3.5, 4.5, 5.5, np.nan], sides + [0] * 6])
+
+
+def read(text, targets, **options):
+    Path("t.csv").write_text(text, encoding="utf-8")
+    return read_labelled(Table(Path("t.csv"), targets), targets, Conventions(), **options)
+
+
+def test_a_zero_is_no_detection_limit():
+    (labels,) = read("x,y\n3,0\n1,BDL\n4,2\n1,3\n5,4\n9,5\n", ["y"], bounds=(0, np.inf)).targets
+    assert (labels.values[1], labels.side[1]) == (2, -1)
+
+
+@pytest.mark.parametrize(
+    ("cell", "weights", "message"),
+    [
+        ("TNTC", "111111", "as in <0.5 or >100"),
+        ("ND", "111111", "If 'ND' means too low to detect"),
+        ("7", "000000", "The weight 'w' is 0 in every row"),
+        ("<7", "101111", "has 4 exact labels whose 'w' is above 0"),
+    ],
+)
+def test_unclear_cells_and_too_few_weights_are_named(cell, weights, message):
+    rows = zip("314159", [cell, *"12345"], weights, strict=True)
+    with pytest.raises(ValueError, match=message):
+        read("x,y,w\n" + "\n".join(map(",".join, rows)), ["y"], weight="w")
+
+
+def test_a_later_tables_targets_are_checked_as_its_inputs_are():
+    recipe = read("x,a,b\n" + "".join(f"{row**2},{row} kg,{row % 3}\n" for row in range(6)), ["a", "b"]).recipe
+    Path("new.csv").write_text("x,a,b\n1,2 kg,oops\n2,3 kg,1\n")
+    (warning,) = read_like(Table(Path("new.csv"), ["x"]), recipe, Conventions()).warnings
+    assert "'oops' in row 2 counted as missing" in warning
+    Path("new.csv").write_text("x,a\n1,2 g\n2,3 g\n")
+    with pytest.raises(ValueError, match="'a' was in kg for the model, but is in g here"):
+        read_like(Table(Path("new.csv"), ["x"]), recipe, Conventions())
 
 
 @pytest.mark.parametrize(

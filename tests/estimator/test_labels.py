@@ -1,16 +1,22 @@
 """Labels that are bounded, skewed, censored, weighted, or on different rows for different targets."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate
+from scipy import integrate, stats
 from sklearn.base import clone
 from sklearn.linear_model import PoissonRegressor
 
 import probdicom
 from probdicom import DiCoMRegressor
 from probdicom.consensus import HeavyTailed
+from probdicom.consensus.label import Link
+from probdicom.estimator.censored import beyond_limits
 from probdicom.estimator.forecast import Forecast
+from probdicom.estimator.held_out import Residuals
+from probdicom.estimator.measurements import Measurements
 
 QUICK = {"effort": 0.1, "random_state": 0, "device": "cpu", "verbose": False}
 NETWORKS = {"kappa_div": 0.1, "kappa_csc": 0.1, "max_epochs": 15, "learning_rate": 0.02, "validation_fraction": 0.3}
@@ -90,6 +96,7 @@ def test_a_symmetric_label_is_not_bent_and_only_an_amount_gets_a_floor():
         assert (model.predict_interval(low).min() < 0) == (expected < 0)
 
 
+@pytest.mark.filterwarnings("ignore:The labels are too unlike")
 @pytest.mark.parametrize("model", [DiCoMRegressor(**QUICK), networks()], ids=["auto", "dicom-n-2"])
 def test_nothing_leaves_the_bounds(model):
     shares = np.round(100 / (1 + np.exp(-3 * X[:, 0] - 0.5 * NOISE[0])))
@@ -97,6 +104,9 @@ def test_nothing_leaves_the_bounds(model):
     bounds, held = model.predict_interval(far), model.held_out()
     for values in model.predict(far), bounds, model.predictive(far).sample([5]), model.predict_views(far), *held[3::2]:
         assert 0 <= values.min() <= values.max() <= 100
+    ends = model.estimate(X, blanked(shares), by=np.abs(X[:, 0]) // 1.5 * np.sign(X[:, 0]), level=0.999)
+    assert 0 <= ends.lower.min() < 1
+    assert 99 < (ends.total_upper / ends.rows).max() <= 100
     width, truth = np.ptp(bounds[:550], axis=1), shares[NEW]
     assert np.median(width[np.abs(truth - 50) > 47]) < 0.4 * np.median(width[np.abs(truth - 50) < 20])
 
@@ -113,17 +123,33 @@ def test_censored_labels_teach_what_lies_beyond_their_limits(tmp_path):
     np.testing.assert_array_equal(model.held_out().observed, truth.clip(9, 14)[KNOWN])
     found = model.estimate(X, blanked(truth.clip(9, 14)))
     assert found["mean"].item() == pytest.approx(truth.mean(), abs=0.25)
+    found = model.estimate(X, blanked(truth.clip(9, 14)), by=np.where(KNOWN, side, 2))
+    assert list(found.note.str.contains("only a limit")) == [True, False, True, False]
+    assert found.lower[-1] < truth[side < 0].mean() < found.upper[-1] < 9
+    assert found.lower[0] == found.upper[0]
     model.save(tmp_path / "model")
     np.testing.assert_array_equal(
         probdicom.load(tmp_path / "model").predict_interval(X[:9]), model.predict_interval(X[:9])
     )
 
 
+def test_a_value_below_a_limit_is_at_the_floor_only_if_some_label_is():
+    rows, errors = np.arange(999), stats.norm.ppf(np.arange(1, 1000) / 1000)[:, None]
+    held = Residuals(rows, rows, rows % 5, 9 + errors, 9 + 0 * errors, 1 + 0 * errors)
+    forecast, limit = Forecast(np.array([-4.0]), np.array([2.0]), Link((0, np.inf)), held), np.array([1.5])
+    between = stats.truncnorm(2, 2.75, -4, 2)
+    found = beyond_limits(forecast, limit, np.array([-1]), 0.9)[0]
+    np.testing.assert_allclose(found, [between.mean(), *between.interval(0.9)], atol=0.03)
+    with_zero = replace(held, observed=held.observed - held.observed[0], predicted=held.predicted - held.observed[0])
+    assert beyond_limits(replace(forecast, calibration=with_zero), limit, np.array([-1]), 0.9)[0, 2] == 0
+
+
 def test_the_papers_networks_and_a_heavy_tail_take_censored_labels_and_weights():
     truth = 3 * X[:, 0] + 0.5 * NOISE[0]
     wrong = np.arange(700) % 4 == 0
     y, side = blanked(np.where(wrong, 9, truth.clip(0))), -1 * (KNOWN & ~wrong & (truth < 0))
-    model = networks(prior=HeavyTailed()).fit(X, y, censored=side, sample_weight=np.where(wrong, 0.001, 1))
+    model = networks(prior=HeavyTailed(), batch_size=256)  # weights repeat the rows, and so lengthen an epoch
+    model.fit(X, y, censored=side, sample_weight=np.where(wrong, 0.001, 1))
     assert rmse(model.predict(X[NEW]) - truth[NEW]) < 1.1  # 2.1 if it knew no value below 0
 
 
@@ -143,6 +169,11 @@ def test_copies_of_a_row_keep_their_places_and_a_weight_of_zero_is_no_row():
     np.testing.assert_array_equal([held.rows, held.observed], [np.arange(45), y[:45]])
     np.testing.assert_array_equal(held.predicted[:10], held.predicted[30:40])
     assert np.abs(held.predicted).max() < 10
+
+
+def test_a_blanks_weight_does_not_make_the_labels_negligible():
+    measured = Measurements.of(np.array([1, 2, 3, np.nan, np.nan]), weight=[1e-12, 2e-12, 1e-30, 1, 0])
+    assert list(measured.counted) == [True, True, False, True, False]
 
 
 @pytest.fixture(scope="module")
@@ -166,13 +197,16 @@ def test_each_target_gets_what_it_would_alone(partial, tmp_path):
     assert model.score(X, y) == pytest.approx(np.mean([_r2(model.predict(X)[:, t], y.iloc[:, t]) for t in range(3)]))
     assert list(model.estimate(X, y).labels) == list(y.count())
     model.save(tmp_path / "model")
-    np.testing.assert_array_equal(probdicom.load(tmp_path / "model").predict(X, y=y), model.predict(X, y=y))
+    np.testing.assert_array_equal(
+        probdicom.load(tmp_path / "model").predict(X, y=y[["c", "b", "a"]]), model.predict(X, y=y)
+    )
 
 
 def _r2(predicted, y):
     return 1 - ((predicted - y) ** 2).mean() / y.var(ddof=0)
 
 
+@pytest.mark.filterwarnings("ignore:Column .c. of y is far")
 def test_a_measured_target_helps_another_only_where_it_is_there(partial):
     model, y, truth = partial
     plain, helped = model.predict(X), model.predict(X, y=y)
@@ -187,6 +221,17 @@ def test_a_measured_target_helps_another_only_where_it_is_there(partial):
     assert model.held_out_rmse_[0] > 0.8  # which is of rows that have no other target
 
 
+def test_a_limit_or_a_wild_value_says_nothing_of_the_other_targets(partial):
+    model = partial[0]
+    with pytest.warns(UserWarning, match="Column 'b' of y is far from its labels in 1 of 2 rows, as -999 is"):
+        moved = model.predict(X[-2:], y=pd.DataFrame({"b": [-999, 2.5]})) != model.predict(X[-2:])
+    assert list(moved[:, 0]) == [False, True]
+    target = model._targets[0]
+    measured = replace(target.model.measured, side=-1 * (np.arange(80) == 0)[:, None])
+    censored = target._replace(model=replace(target.model, measured=measured))
+    assert list(np.isnan(censored.usable(measured.y[:2, 0], "a"))) == [True, False]
+
+
 @pytest.mark.parametrize(
     ("settings", "arguments", "message"),
     [
@@ -199,6 +244,7 @@ def test_a_measured_target_helps_another_only_where_it_is_there(partial):
         ({}, {"censored": [0] * 19 + [1]}, "Row 19 is censored, but y does not give its limit"),
         ({}, {"censored": [1] * 16 + [0] * 4}, "3 labels that are not censored"),
         ({}, {"sample_weight": [1] * 19 + [-1]}, "row 19 has -1"),
+        ({}, {"sample_weight": [1e12] + [1] * 19}, "y has 1 labelled rows"),
         ({}, {"y": np.c_[np.arange(20), [1, 2] + [np.nan] * 18]}, "column 1 of y has 2 labels"),
     ],
 )

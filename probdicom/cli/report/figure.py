@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from probdicom.cli.report.assessment import Assessment
 from probdicom.consensus.label import Link
 
+_UPRIGHT_CHARACTERS = 5  # longer numbers would run into each other
+
 
 def predicted_against_observed(assessment: Assessment) -> str:
     """A PNG, as a data URL."""
@@ -48,7 +50,10 @@ def _stretch(axes: Axes, link: Link, least: float, most: float) -> None:
     units = 10 ** np.floor(np.log10(0.6 * step / link.slope(ticks)))
     ticks = np.unique((ticks / units).round() * units + 0.0)
     limits = link.undo(ends + step * np.array([-0.25, 0.25]))
+    labels = [f"{tick:,.10g}" for tick in ticks]
     for name in "xy":
         getattr(axes, f"set_{name}scale")("function", functions=(link, link.undo))
-        getattr(axes, f"set_{name}ticks")(ticks, [f"{tick:,.10g}" for tick in ticks])
+        getattr(axes, f"set_{name}ticks")(ticks, labels)
         axes.set(**{f"{name}lim": limits})
+    if max(map(len, labels)) > _UPRIGHT_CHARACTERS:
+        axes.set_xticks(ticks, labels, rotation=30, ha="right", rotation_mode="anchor")

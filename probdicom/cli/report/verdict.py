@@ -65,9 +65,8 @@ def _of_the_labels(assessment: Assessment) -> list[str]:
             "The labels are skewed, so the intervals are lopsided. Each prediction is a mean, not their middle."
         )
     if assessment.floor_was_inferred:
-        lines.append(
-            "The labels crowd toward 0 and none is negative, so no prediction or bound is. --min none allows it."
-        )
+        why = "Some labels are too low to detect" if (assessment.side < 0).any() else "The labels crowd toward 0"
+        lines.append(f"{why} and none is negative, so no prediction or bound is. --min none allows it.")
     return lines
 
 

@@ -28,9 +28,12 @@ def read_labels(parser: Parser, index: int, needed: bool) -> tuple[Labels, str]:
     """Also a summary of them."""
     name, (labels, column) = parser.table.names[index], read_cells(parser, index)
     if len(column.strays):
-        advice = "Correct such cells, or name them with --missing to have them predicted."
-        if len(unclear := parser.limit_strays(column).strays):
-            first = column.cells[unclear[0]].as_py()
+        advice = (
+            "Correct such cells, or name them with --missing to have them predicted. "
+            "If one is too low or high to measure, write its limit in the column's unit, as in <0.5 or >100."
+        )
+        texts = column.cells.take(column.strays).to_numpy()
+        for first in texts[np.isin(split_all(texts)[0], (UNDETECTED, ND))][:1]:
             advice = (
                 f"If {first!r} means too low to detect, write its limit, as in <0.5. If not, name it with --missing."
             )
@@ -55,8 +58,8 @@ def read_labels(parser: Parser, index: int, needed: bool) -> tuple[Labels, str]:
 def read_cells(parser: Parser, index: int) -> tuple[Labels, Column]:
     """Also the column, with the cells that are neither numbers nor limits as its strays.
 
-    BDL lies below the lowest limit that the column states or, with none, below its lowest number. ND may as well mean
-    "not determined", and is read so only beside stated limits.
+    BDL lies below the lowest limit that the column states or, with none, below its lowest number other than 0.
+    ND may as well mean "not determined", and is read so only beside stated limits.
     """
     column = parser.read(index, "number")
     values, side = column.values.copy(), np.zeros(len(column.values), np.int8)
@@ -65,7 +68,8 @@ def read_cells(parser: Parser, index: int) -> tuple[Labels, Column]:
         limits = parser.limits(index, column, stated, parser.unit(index))
         lows = limits[kinds == BELOW]
         unstated = (kinds == UNDETECTED) | ((kinds == ND) & bool(len(lows)))
-        values[column.strays] = np.where(unstated, np.fmin.reduce(lows if len(lows) else values), limits)
+        lowest = np.fmin.reduce(lows if len(lows) else values[values != 0], initial=np.nan)
+        values[column.strays] = np.where(unstated, lowest, limits)
         side[column.strays] = np.where(kinds == ABOVE, 1, -1) * np.isfinite(values[column.strays])
     return Labels(values, side), column._replace(strays=column.strays[side[column.strays] == 0])
 
@@ -90,4 +94,6 @@ def read_weights(parser: Parser, name: str, needed: np.ndarray | bool = True) ->
         raise ValueError(
             f"The weight {name!r} must be a number, 0 or more, but row {parser.table.row_numbers[bad[0]]} has {cell}."
         )
+    if not values.any():
+        raise ValueError(f"The weight {name!r} is 0 in every row.")
     return values

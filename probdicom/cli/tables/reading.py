@@ -16,7 +16,7 @@ from probdicom.cli.tables.table import Table
 from probdicom.cli.tables.text import counted, find_names, fold, quoted
 from probdicom.cli.tables.values import Column, Conventions, Parser
 from probdicom.encoding.detection import Detection
-from probdicom.minimums import MIN_GROUPS
+from probdicom.minimums import MIN_GROUPS, MIN_LABELS
 
 _KINDS = {"number": "numbers", "date": "dates", "time": "times", "category": "categories", "text": "free text"}
 _NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are what pandas calls its index
@@ -93,7 +93,7 @@ def read_labelled(
     # The added columns take the header's own spelling: tidied, a µ would no longer fit a Windows encoding.
     recipe = Recipe([" ".join(table.source.names[index].split()) for index in target_indices], {}, {}, {}, conventions)
     parsed = Parsed(recipe, list(table.warnings))
-    for target, index in zip(targets, target_indices, strict=True):
+    for target, written, index in zip(targets, recipe.targets, target_indices, strict=True):
         if index in (*ignored, group_index, time_index, weight_index):
             raise ValueError(
                 f"{target!r} is the target, so it cannot also be ignored, or be the group, time or weight."
@@ -101,10 +101,17 @@ def read_labelled(
         labels, summary = read_labels(parser, index, needs_labels)
         check_within(parser, index, labels, *bounds)
         parsed.targets.append(labels)
+        recipe.units |= {written: unit} if (unit := parser.unit(index)) else {}
         parsed.account[f"target, with {summary}"].append(target)
     labelled = np.any([np.isfinite(own.values) for own in parsed.targets], 0)
     if weight is not None:
         parsed.weights = read_weights(parser, weight, labelled)
+        for target, labels in zip(targets, parsed.targets, strict=True):
+            if (count := int(np.isfinite(labels.exact[parsed.weights > 0]).sum())) < MIN_LABELS:
+                raise ValueError(
+                    f"The target {target!r} has {counted(count, 'exact label')} whose {weight!r} is above 0, "
+                    f"and needs at least {MIN_LABELS}."
+                )
     labelled |= not can_learn(parsed.labels)  # without a fit, all rows judge a column
 
     if group_index is not None:
@@ -176,8 +183,7 @@ def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Parsed:
         if kind == "number":
             table.use_stored_numbers(index)
         column = parser.read(index, kind, recipe.levels.get(name))
-        if name in recipe.units and (unit := parser.unit(index)) not in ("", recipe.units[name]):
-            raise ValueError(f"{name!r} was in {recipe.units[name]} for the model, but is in {unit} here.")
+        _check_unit(parser, index, name, recipe)
         if name in recipe.detection:
             column, _ = parser.with_limits(index, column, recipe.units.get(name, ""), recipe.detection[name])
         elif kind == "number" and len(column.strays) and len(parser.limit_strays(column).strays):
@@ -189,11 +195,21 @@ def read_like(table: Table, recipe: Recipe, conventions: Conventions) -> Parsed:
         inputs[name] = column.values
         _note(parsed, parser, name, column)
     parsed.warnings += _code_warnings(inputs, recipe)
-    for place in find_names(recipe.targets, table.names):
-        blank = Labels(np.full(len(table.positions), np.nan), np.zeros(len(table.positions), np.int8))
-        parsed.targets.append(blank if place is None or len(recipe.targets) == 1 else read_cells(parser, place)[0])
+    for name, place in zip(recipe.targets, find_names(recipe.targets, table.names), strict=True):
+        labels = Labels(np.full(len(table.positions), np.nan), np.zeros(len(table.positions), np.int8))
+        if place is not None and len(recipe.targets) > 1:  # they help to predict each other
+            _check_unit(parser, place, name, recipe)
+            labels, column = read_cells(parser, place)
+            if len(column.strays):
+                parsed.warnings.append(f"{name!r} holds numbers, so {parser.name_strays(column)} counted as missing.")
+        parsed.targets.append(labels)
     parsed.inputs, parsed.mark = _frame(inputs), parser.mark or "."
     return parsed
+
+
+def _check_unit(parser: Parser, index: int, name: str, recipe: Recipe) -> None:
+    if name in recipe.units and (unit := parser.unit(index)) not in ("", recipe.units[name]):
+        raise ValueError(f"{name!r} was in {recipe.units[name]} for the model, but is in {unit} here.")
 
 
 def _frame(inputs: dict[str, Any]) -> pd.DataFrame:

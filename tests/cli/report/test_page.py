@@ -6,9 +6,12 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from probdicom.cli.main import main
 from probdicom.cli.report.assessment import clearly_lower, find_suspects
+from probdicom.cli.report.figure import _stretch
+from probdicom.consensus.label import Link
 
 TARGET, INPUT = "<script>alert(1)</script>", '=1+1"><img src=x>'
 
@@ -113,3 +116,10 @@ def test_a_large_error_is_suspect_only_where_a_small_one_was_expected():
     errors = std * np.random.default_rng(0).normal(size=200)
     errors[[3, 7, 150]] = [8, -12, 15]
     assert find_suspects(errors, std).tolist() == [7, 3]
+
+
+def test_long_numbers_on_a_stretched_axis_are_turned_apart():
+    for most, turned in (900, False), (2e6, True):
+        axes = Figure().subplots()
+        _stretch(axes, Link(poles=(-1, np.inf), knots=(-0.9, most)), 0, most)
+        assert bool(axes.get_xticklabels()[0].get_rotation()) == turned
