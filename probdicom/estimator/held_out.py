@@ -106,7 +106,8 @@ class Residuals:
         model's own deviations show it.
         """
         weight = 1.0 if self.weight is None else np.sqrt(self.weight / self.weight.mean())[:, None]
-        factor = root_mean_square(std) / root_mean_square(weight * self.std)
+        claimed = self.std.clip(max=np.abs(self.errors).max(0))  # one wild deviation must not make all else look easy
+        factor = root_mean_square(std) / root_mean_square(weight * claimed).clip(1e-300)
         return np.where(factor < (_IF_SHIFTED if np.ptp(weight) else _CLEARLY_EASIER), factor, 1.0)
 
     def multiplier(self, level: float) -> np.ndarray:

@@ -72,10 +72,10 @@ def _processes(model: Model | None) -> list[list[Any]]:
 
 
 def _importance(model: Model | None, rows: pd.DataFrame) -> np.ndarray:
-    """Each row's share of the squared error that the model expects. Shape: (targets, rows)."""
+    """Each row's share of the squared error that the model expects, in the label's units. Shape: (targets, rows)."""
     if model is None:
         return np.ones((1, len(rows)))
-    std = model(rows)[1].T
+    std = model.moments(*model(rows))[1].T
     # A wild cell must not draw every pick to its row's likes.
     std = np.nan_to_num(std / np.quantile(std, 0.99, axis=1, method="lower", keepdims=True), nan=1).clip(max=3)
     return std**2 / np.mean(std**2, 1, keepdims=True)

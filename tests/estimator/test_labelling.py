@@ -221,3 +221,11 @@ def test_bad_arguments_are_named(fitted):
     ]:
         with pytest.raises(ValueError, match=message):
             model.estimate(**{"X": X, "y": y} | arguments)
+
+
+def test_blanks_are_called_easier_for_their_own_deviations_and_not_for_one_wild_held_out_one():
+    rows, errors = np.arange(400), np.random.default_rng(0).normal(size=(400, 1))
+    for first in 1, 500:
+        held_out = Residuals(rows, rows, rows % 5, errors, 0 * errors, np.where(rows[:, None] == 0, first, 1.0))
+        assert held_out.ease(np.ones((50, 1))) == 1
+        assert held_out.ease(np.full((50, 1), 0.5)) == pytest.approx(0.5, rel=0.05)
