@@ -55,7 +55,10 @@ def convergence(draws: Draws) -> tuple[float, float]:
 
 def monte_carlo_error(draws: ArrayLike, statistic: str) -> float:
     """The standard error of the "mean" or the "sd" of `draws` (chains, draws), allowing for autocorrelation."""
-    return az.mcse(to_arviz({"x": draws}), method=statistic)["x"].item()
+    if statistic == "sd":  # by the delta method, as ArviZ has it; its own raises in 0.23 where Numba is installed
+        squares = np.square(draws - np.mean(np.asarray(draws)))
+        return float(monte_carlo_error(squares, "mean") / (2 * np.sqrt(squares.mean())))
+    return az.mcse(to_arviz({"x": draws}), method="mean")["x"].item()
 
 
 def plot_densities(sources: Mapping[str, Draws], path: str | Path, title: str = "") -> None:
