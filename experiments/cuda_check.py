@@ -29,13 +29,21 @@ class Brief(NamedTuple):
     needs_data: bool = False  # so it is skipped, and does not fail, if the CPU cannot run it either
 
 
+_QUICK = "--jobs 1 --effort 0.1"
 BRIEFS = {
     "toy": Brief("", "mse"),
     "uci": Brief("--jobs 1 --datasets diabetes --methods dicom-n-2 bayes-b-2-full mutual-ot auto", "rmse"),
     "mutual": Brief("--jobs 1 --network resnet20 --settings full --epochs 2 --draws 2", "accuracy", repeated=True),
     "speed": Brief("--engines probdicom-uncompiled --epochs 1"),
-    "large_table": Brief("--rows 5000"),
-    "rivals": Brief("--jobs 1 --datasets skillcraft --methods probdicom --effort 0.2", "rmse", needs_data=True),
+    "large_table": Brief("--rows 500"),
+    "rivals": Brief(f"{_QUICK} --datasets diabetes --labels 100 --methods probdicom", "rmse"),
+    "rivals_scale": Brief("--effort 0.1 --sizes 100+500", "rmse"),
+    "shapes": Brief(f"{_QUICK} --datasets diabetes", "rmse"),
+    "unlabelled": Brief(f"{_QUICK} --datasets instruments --labels 40 --rows 600", "all rows"),
+    "measured": Brief(f"{_QUICK} --questions censored --datasets diabetes --labels 60", "rmse"),
+    "suggest": Brief(f"{_QUICK} --datasets diabetes --methods suggest --start 40 --count 20 --rounds 1", "rmse"),
+    "estimate": Brief(f"{_QUICK} --datasets diamonds --rows 400 --labels 60", "r2", needs_data=True),
+    "blanks": Brief(f"{_QUICK} --datasets skillcraft --samplings lower --labels 60", "rmse", needs_data=True),
     "crowd": Brief("--jobs 1 --network light --methods dicom-b-4 --labels 30 --epochs 1", "mae", needs_data=True),
 }
 

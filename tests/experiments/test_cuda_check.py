@@ -11,6 +11,11 @@ out.mkdir(parents=True)
 """
 
 
+def test_no_script_is_left_out():
+    scripts = {path.stem for path in cuda_check.FOLDER.glob("*.py") if not path.stem.startswith(("peers", "crowd_"))}
+    assert scripts == {*cuda_check.BRIEFS, "cuda_check"}
+
+
 def test_each_way_to_go_wrong_gets_its_verdict(tmp_path, monkeypatch, capsys):
     cases = {
         "close": ("1.0 + 0.1 * ('device' in out.name)", "ok"),
