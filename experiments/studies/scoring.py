@@ -1,6 +1,5 @@
 """How the studies on tables score a method, and sum its scores up over seeds."""
 
-import time
 from functools import partial
 from typing import Any
 
@@ -11,8 +10,6 @@ from scipy.stats import norm
 from sklearn.metrics import root_mean_squared_error as rmse
 from torch.distributions import Distribution
 
-from probdicom import DiCoMRegressor
-from probdicom.datasets import Split
 from probdicom.training.scope import seeded
 from studies.study import mean_and_deviation
 
@@ -55,14 +52,6 @@ def own_scores(y: np.ndarray, label: Distribution) -> dict[str, float]:
         "crps": 2 * torch.maximum(levels[2:] * misses, (levels[2:] - 1) * misses).mean().item(),
         "coverage": ((quantiles[0] <= truth) & (truth <= quantiles[1])).double().mean().item(),
     }
-
-
-def fit_and_score(model: DiCoMRegressor, data: Split) -> dict[str, float]:
-    start = time.perf_counter()
-    model.fit(data.X_train, data.y_train)
-    seconds = time.perf_counter() - start
-    mean, std = model.predict(data.X_test, return_std=True)
-    return scores(data.y_test, mean, std, model.predict_interval(data.X_test, LEVEL)) | {"seconds": seconds}
 
 
 def summary(results: pd.DataFrame, **more: tuple[str, Any]) -> pd.DataFrame:

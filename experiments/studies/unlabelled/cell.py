@@ -31,7 +31,7 @@ def run(dataset: str, labels: int, seed: int, nirsoil: Path, rows: int, effort: 
 
     model, alone = fit(X, y, groups), fit(X[known], y[known], groups)
     bounds, names = model.predict_interval(new, LEVEL), pd.Series(model.views_["view"])
-    found = {"all rows": bounds.mean(1), "labels alone": alone.predict(new), "general views": _general(model, new)}
+    found = {"all rows": model.predict(new), "labels alone": alone.predict(new), "general views": _general(model, new)}
     if dataset == "instruments":
         found["groups not named"] = fit(X, y, None).predict(new)
     if names.str.endswith(": network").any():
@@ -42,7 +42,7 @@ def run(dataset: str, labels: int, seed: int, nirsoil: Path, rows: int, effort: 
         lacking, truth = new[:_LACKING_ROWS].copy(), truth[:_LACKING_ROWS]
         lacking[::2, :split] = lacking[1::2, split:] = np.nan
         bounds = model.predict_interval(lacking, LEVEL)
-        scores = {"error": rmse(truth, bounds.mean(1)) / truth.std()} | _coverage(bounds, truth)
+        scores = {"error": rmse(truth, model.predict(lacking)) / truth.std()} | _coverage(bounds, truth)
         result |= {f"{name}, lacking": value for name, value in scores.items()}
     return result
 
