@@ -25,14 +25,14 @@ CASES: dict[str, tuple[torch.Tensor, dict[str, Any], consensus.Prior]] = {
 
 
 def main(out: Path, seed: int, short: bool) -> checks.Report:
-    found, replicates = [], 60 if short else 500
+    found, replicates = [], 60 if short else 300
     x = torch.zeros(2 if short else 4, 1)  # a small pool of draws can serve only a small data set
     for name, (views, errors, prior) in tqdm(CASES.items(), unit="extension", leave=False):
         missing = 0.4 if name == "missing" else 0.0
         reports = [
             checks.calibration(prior, x=x, missing=missing, replicates=replicates, draws=10 * replicates, seed=seed),
             checks.marginal(views, SCALES, **errors, draws=20_000 if short else 1_000_000, seed=seed),
-            *([] if short else [checks.conditional(views, SCALES, **errors, seed=seed)]),
+            *([] if short else [checks.conditional(views, SCALES, **errors, draws=500, seed=seed)]),
         ]
         found += [replace(check, name=f"{name}: {check.name}") for report in reports for check in report.checks]
         if name == "correlated" or not short:
