@@ -19,7 +19,7 @@ from probdicom.views.tabular.warping import Warp
 MAX_TUNING_ROWS, MAX_ROWS = 500, 2000  # the cost is cubic, so more labels than these are sampled
 _LEARNING_RATE = 0.5
 _LEAST_WEIGHT = 1e-3  # more noise than that would swamp the other rows in float32
-_CHUNK_ROWS = 1024
+_CHUNK_ROWS, _LEVELLING_ROWS = 1024, 64
 
 
 @dataclass(frozen=True)
@@ -111,12 +111,19 @@ def fit_gaussian_process(
     thetas = _tune(data, runs[:-1], warps[:-1], prior, data.scaled(steps), screened)
     thetas.append(_mean(thetas, [run.lens for run in runs]))  # steadier than any one fit
 
-    processes = (
-        GaussianProcess.conditioned(theta, warp, run.rows.take(run.kept), data.y[run.kept], data.weight[run.kept])
-        for theta, warp, run in zip(thetas, warps, runs, strict=True)
-    )
-    held_out = [next(processes)(run.rows.take(run.held)) for run in runs[:-1]]
-    return Fitted(Through((runs[-1].lens,), tuple(processes)), data.out_of_fold(held_out))
+    folds = []
+    for theta, warp, run in zip(thetas, warps, runs, strict=True):  # the last has every label
+        kept = run.rows.take(run.kept), data.y[run.kept], data.weight[run.kept]
+        process = GaussianProcess.conditioned(theta, warp, *kept)
+        level = _level_of_doubt(process, run.lens(data.unlabelled.take(slice(_LEVELLING_ROWS))))
+        folds += [(process(run.rows.take(run.held)), level)] if len(run.held) else []
+    # With few labels, each fold's process has a level of doubt of its own. Only the last one's will be met again.
+    held_out = [Reading(loc, np.asarray(scale) * level / own) for (loc, scale), own in folds]
+    return Fitted(Through((runs[-1].lens,), (process,)), data.out_of_fold(held_out))
+
+
+def _level_of_doubt(process: GaussianProcess, rows: Features) -> float:
+    return float(np.median(np.asarray(process(rows).scale))) if len(rows.standard) else 1.0
 
 
 def _prepared(data: TrainingSet, run: Run, shuffled: np.ndarray) -> Run:

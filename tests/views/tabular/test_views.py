@@ -57,6 +57,15 @@ def test_a_view_learns_and_no_label_reaches_its_own_fold(name):
     assert np.abs(spoilt.loc - held_out.loc)[data.fold != 3].mean() > 1
 
 
+def test_a_process_doubts_held_out_rows_as_much_as_new_ones_in_every_fold():
+    """Or the prior would learn of a doubt that no new row has. Few labels of many inputs differ most by fold."""
+    X = np.random.default_rng(0).normal(size=(90, 40))
+    data = training_set(X, X.sum(1) / 6, 25, 0.5)
+    view, held_out = BUILT_IN["screened Gaussian process"](data)
+    by_fold = np.median(held_out.scale.reshape(5, 5), 0)
+    np.testing.assert_allclose(by_fold, np.median(view(data.unlabelled).scale), rtol=0.2)
+
+
 def test_plain_trees_predict_what_scikit_learns_do(data):
     forest = ExtraTreesRegressor(20, random_state=0).fit(data.rows.standard, data.y)
     trees = Trees.of([tree.tree_ for tree in forest], ("standard",), 1 / 20, 3)
