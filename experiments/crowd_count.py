@@ -1,25 +1,39 @@
-"""Count the people in photographs, with a counter that crowd.py saved. Prints a CSV of image and count."""
+"""Count the people in photographs, with a counter that crowd.py saved.
+
+Prints a CSV of image and count. A counter with unlike views adds the bounds of an interval.
+"""
 
 import argparse
 import csv
 import sys
 from pathlib import Path
 
+import torch
+from studies.crowd.counters import UnlikeCounter, load_counter
 from studies.crowd.data import read_image
-from studies.crowd.weights import load_counter
 from studies.study import exit_on_bad_input
+
+from probdicom.minimums import USUAL_LEVEL, needed_for
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counter", type=Path, help="a file from counters/ in the --out of crowd.py")
     parser.add_argument("images", type=Path, nargs="+", metavar="image")
+    parser.add_argument("--level", type=float, help=f"of the interval (default: {USUAL_LEVEL})")
     args = parser.parse_args(argv)
     with exit_on_bad_input():
         counter = load_counter(args.counter)
+        joining, level = counter.joining if isinstance(counter, UnlikeCounter) else None, args.level
+        if level is not None:
+            if joining is None:
+                raise ValueError("Only a counter from --network unlike has intervals. Leave out --level.")
+            joining.interval(torch.zeros(()), level)  # which refuses a level before any photograph is read
+        elif joining is not None and len(joining.misses) >= needed_for(USUAL_LEVEL):
+            level = USUAL_LEVEL
 
     table, failed = csv.writer(sys.stdout, lineterminator="\n"), False
-    table.writerow(["image", "count"])
+    table.writerow(["image", "count", *(["lower", "upper"] if level else [])])
     for path in args.images:
         try:
             image = read_image(path, upright=True)
@@ -27,7 +41,9 @@ def main(argv: list[str] | None = None) -> int:
             print(error, file=sys.stderr)
             failed = True
             continue
-        table.writerow([path, round(float(counter.density_maps(image)[0].sum()))])
+        count = counter.density_maps(image)[0].sum()
+        bounds = joining.interval(count, level) if joining and level else ()
+        table.writerow([path, *(round(float(number)) for number in (count, *bounds))])
         sys.stdout.flush()
     return int(failed)
 

@@ -1,6 +1,7 @@
 """Crowd counting, on scenes of bright dots and with front ends of random weights."""
 
 import importlib
+import io
 import lzma
 import shutil
 import sys
@@ -23,8 +24,10 @@ from studies.crowd import report as crowd_report
 from studies.crowd import weights as crowd_weights
 from studies.crowd.batches import Crops, SceneBatches, crop
 from studies.crowd.cache import Example
+from studies.crowd.counters import Counter, load_counter
 from studies.crowd.density import density_map
-from studies.crowd.networks import CSRNet, LightNetwork
+from studies.crowd.fronts import DINOv2, Encoder, Front
+from studies.crowd.networks import CSRNet, FrozenCSRNet, LightNetwork
 from torch import nn
 
 from probdicom.training.checkpoint import Checkpoint
@@ -71,7 +74,8 @@ def arguments(data, tmp_path, monkeypatch):
 
 
 def benchmark_of(arguments):
-    benchmark = crowd.build_benchmark(crowd.parse_arguments(arguments))[0]
+    args = crowd.parse_arguments(arguments)
+    benchmark = crowd.build_benchmark(args, *crowd.read_data(args))
     benchmark.out.mkdir(exist_ok=True)
     return benchmark
 
@@ -101,18 +105,19 @@ def test_a_density_map_is_the_histogram_of_geometry_adaptive_gaussians():
     np.testing.assert_allclose(density_map(heads, (40, 64), (5, 8)), expected, atol=0.01)
 
 
-def test_cached_scenes_line_up_with_their_heads_and_follow_a_changed_annotation(data, monkeypatch):
-    scenes, network = crowd_data.read_scenes(data / "train_data")[:1], LightNetwork(1)
-    monkeypatch.setattr(network, "encode", lambda pixels: nn.functional.avg_pool2d(pixels, 8)[0, 0])
-    (path,) = crowd_cache.prepare(scenes, network, CPU)
+@pytest.mark.parametrize("zoom", [1.0, 0.7])
+def test_cached_scenes_line_up_with_their_heads_and_follow_a_changed_annotation(data, monkeypatch, zoom):
+    scenes, encoder = crowd_data.read_scenes(data / "train_data")[:1], Encoder(Front(pool=nn.AvgPool2d(8)))
+    (path,) = crowd_cache.prepare(scenes, encoder, CPU, zoom)
     brightness, density = crowd_cache.load(path)
     assert density.sum() == pytest.approx(len(scenes[0].heads))
-    assert np.corrcoef(brightness.flatten(), density.flatten())[0, 1] > 0.75
+    assert density.shape == pytest.approx(np.array(scenes[0].size) * zoom / 8, abs=0.5)
+    assert np.corrcoef(brightness[..., 0].flatten(), density.flatten())[0, 1] > 0.75
 
-    (changed,) = crowd_cache.prepare([scenes[0]._replace(heads=scenes[0].heads[:1])], network, CPU)
+    (changed,) = crowd_cache.prepare([scenes[0]._replace(heads=scenes[0].heads[:1])], encoder, CPU, zoom)
     assert crowd_cache.load(changed).density.sum() == pytest.approx(1)
-    monkeypatch.setattr(network, "encode", None)
-    assert crowd_cache.prepare(scenes, network, CPU) == [path]
+    monkeypatch.setattr(encoder.front, "forward", None)
+    assert crowd_cache.prepare(scenes, encoder, CPU, zoom) == [path]
 
 
 @pytest.mark.parametrize("stride", [1, 8])
@@ -164,6 +169,17 @@ def test_csrnet_takes_a_step_of_the_papers_protocol(arguments, tmp_path):
     inputs, density = labelled[0]
     old, new = ((network(inputs[None]) - density.view(-1, 1)).square().sum() for network in (before, after))
     assert new < old
+
+
+def test_a_frozen_csrnet_reads_cached_features_as_csrnet_reads_pixels():
+    whole = CSRNet(2)
+    with torch.device("meta"):
+        frozen = FrozenCSRNet(2)
+    frozen.load_state_dict(whole.state_dict(), assign=True)
+    assert {name.split(".")[0] for name, w in frozen.named_parameters() if w.requires_grad} == {"decoder", "output"}
+    pixels = torch.randn(1, 3, 24, 16)
+    cached, plain = (network(network.encoder(pixels)[None]) for network in (frozen, whole))  # NNPACK's, then PyTorch's
+    torch.testing.assert_close(cached, plain, rtol=0, atol=1e-3 * plain.abs().max().item())
 
 
 @pytest.mark.cuda
@@ -244,13 +260,49 @@ def test_neither_test_scenes_nor_unlabelled_annotations_reach_the_network(argume
     path = crowd_cell.counter_path(benchmark.out, "dicom-b-4", 5, 0)
     grid, state = (
         crowd_cell.run(benchmark, "dicom-b-4", 5, 0)["grid"],
-        crowd_weights.load_counter(path).network.state_dict(),
+        load_counter(path).network.state_dict(),
     )
     for index in np.random.default_rng(0).permutation(8)[5:]:
         inputs, density = crowd_cache.load(benchmark.train[index])
         save_file({"inputs": inputs.clone(), "density": density * torch.nan}, benchmark.train[index])
     assert crowd_cell.run(benchmark._replace(test=benchmark.test[:1]), "dicom-b-4", 5, 0)["grid"] == grid
-    torch.testing.assert_close(crowd_weights.load_counter(path).network.state_dict(), state, rtol=0, atol=0)
+    torch.testing.assert_close(load_counter(path).network.state_dict(), state, rtol=0, atol=0)
+
+
+def test_unlike_views_count_photographs_as_the_study_did_with_an_interval(
+    arguments, data, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(crowd.unlike, "STEPS", 3)
+    monkeypatch.setattr(crowd_report, "examples", lambda *_: crowd_report.Figure())
+    save_file(DINOv2().state_dict(), dinov2 := tmp_path / "dinov2.safetensors")
+    options = ["--network", "unlike", "--methods", "supervised", "--weights", str(dinov2), arguments[3]]
+    assert crowd.main([*arguments, *options]) == 0
+    assert "correlation_dinov2_resnet18" in capsys.readouterr().out
+    (result,) = pd.read_csv(tmp_path / "out" / "results.csv").itertuples()
+
+    scenes = crowd_data.read_scenes(data / "test_data")
+    command = [str(tmp_path / "out" / "counters" / "supervised_5_0.safetensors"), *(str(one.path) for one in scenes)]
+    assert crowd_count.main([*command, "--level", "0.8"]) == 0
+    counted = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert abs(counted["count"] - [len(one.heads) for one in scenes]).mean() == pytest.approx(result.mae, abs=0.5)
+    assert counted.eval("lower < count < upper").all()
+    with pytest.raises(SystemExit, match="90 % interval needs 9 labelled images, and this counter had 5"):
+        crowd_count.main([*command, "--level", "0.9"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--methods self-taught", "the methods of --network light are supervised, dncl"),
+        ("--fronts dinov2 vgg16", "--fronts needs --network unlike"),
+        ("--network unlike --fronts vgg16 vgg16", "needs two --fronts"),
+        ("--network unlike --weights one.pt", "one for each front end, like facebook/dinov2-small timm/resnet18"),
+    ],
+)
+def test_flags_that_do_not_go_together_are_refused(options, message, capsys):
+    with pytest.raises(SystemExit):
+        crowd.parse_arguments(["--device", "cpu", *options.split()])
+    assert message in capsys.readouterr().err
 
 
 def test_a_resized_copy_of_a_test_image_is_left_out_of_training(data):
@@ -303,8 +355,8 @@ def test_too_many_labels_and_unavailable_weights_stop_the_study(arguments, monke
 
 
 def test_a_file_of_another_format_is_no_counter(tmp_path):
-    save_file({"a": torch.ones(1)}, path := tmp_path / "new.safetensors", {"format": "probdicom crowd counter 2"})
-    with pytest.raises(SystemExit, match=r"new\.safetensors: its format is 'probdicom crowd counter 2'"):
+    save_file({"a": torch.ones(1)}, path := tmp_path / "new.safetensors", {"format": "probdicom crowd counter 9"})
+    with pytest.raises(SystemExit, match=r"new\.safetensors: its format is 'probdicom crowd counter 9'"):
         crowd_count.main([str(path), "photograph.jpg"])
 
 
@@ -316,7 +368,7 @@ def test_a_counter_of_format_1_counts_what_it_did(network, count, by_view, tmp_p
     packed = Path(__file__).parent / "saved" / f"{network}.v1.safetensors.xz"
     (tmp_path / "counter").write_bytes(lzma.decompress(packed.read_bytes()))
     image = torch.tensor(np.random.RandomState(0).randint(256, size=(3, 30, 50)), dtype=torch.uint8)
-    consensus, views = crowd_weights.load_counter(tmp_path / "counter").density_maps(image)
+    consensus, views = load_counter(tmp_path / "counter").density_maps(image)
     assert [consensus.sum().item(), *views.sum((0, 1)).tolist()] == pytest.approx([count, *by_view], rel=1e-3)
 
 
@@ -339,7 +391,7 @@ def test_photographs_are_read_upright_and_at_any_depth(tmp_path):
 
 @pytest.mark.parametrize(("size", "grid"), [((1, 1), (1, 1)), ((23, 41), (3, 5)), ((300, 600), (4, 8))])
 def test_a_photograph_of_any_size_is_counted_and_a_large_one_shrunk(size, grid):
-    counter = crowd_weights.Counter(LightNetwork(4).eval(), longest_side=64)
+    counter = Counter(LightNetwork(4).eval(), longest_side=64)
     consensus, views = counter.density_maps(torch.randint(256, (3, *size), dtype=torch.uint8))
     assert views.shape == (*grid, 4)
     torch.testing.assert_close(consensus, views.mean(-1))

@@ -17,8 +17,9 @@ from probdicom.training.scope import seeded
 from probdicom.training.trainer import train
 from studies.crowd.batches import Crops, SceneBatches
 from studies.crowd.cache import Example, load
+from studies.crowd.counters import Counter, save_counter
 from studies.crowd.networks import DensityNetwork, read
-from studies.crowd.weights import Counter, pretrained, save_counter
+from studies.crowd.weights import pretrained
 
 METHODS = {  # settings of the one model: its views, and whether κ_div and κ_csc are searched or zero
     "supervised": (1, False, False),
@@ -83,10 +84,7 @@ def run(benchmark: Benchmark, method: str, labels: int, seed: int) -> dict[str, 
     save_counter(Counter(network, benchmark.longest_side), counter_path(benchmark.out, method, labels, seed))
     missed = errors(network, [load(path) for path in benchmark.test])
     shutil.rmtree(checkpoints)
-    return {
-        "mae": float(abs(missed).mean()),
-        "rmse": float(np.sqrt(np.mean(missed**2))),
-        "bias": float(missed.mean()),
+    return summarised(missed) | {
         "kappa_div": chosen[0],
         "kappa_csc": chosen[1],
         "grid": [dict(kappa_div=div, kappa_csc=csc, validation_mae=score) for (div, csc), score in scores.items()],
@@ -129,6 +127,10 @@ def fit(
 def errors(network: DensityNetwork, examples: Sequence[Example]) -> np.ndarray:
     """Each image's predicted count less its true one."""
     return np.array([float(read(network, example.inputs)[0].sum() - example.density.sum()) for example in examples])
+
+
+def summarised(missed: np.ndarray) -> dict[str, Any]:
+    return {"mae": float(abs(missed).mean()), "rmse": float(np.sqrt(np.mean(missed**2))), "bias": float(missed.mean())}
 
 
 def counter_path(out: Path, method: str, labels: int, seed: int) -> Path:

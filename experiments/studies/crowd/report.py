@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from studies.crowd.counters import Counter, UnlikeCounter
 from studies.crowd.data import Scene, read_image
 from studies.crowd.density import density_map
-from studies.crowd.weights import Counter
-from studies.paired import verdicts
+from studies.paired import Difference, verdicts
 from studies.study import mean_and_deviation
 
 # The paper's Table 4: MAE and RMSE of CSRNet B on full-size images, one seed.
@@ -19,11 +19,12 @@ PAPER = {
     "co-regression": {30: (224.63, 344.46), 120: (128.57, 206.90), 210: (103.20, 165.04)},
     "dicom-b-4": {30: (163.41, 227.42), 120: (114.31, 181.91), 210: (101.90, 155.49)},
 }
-# (claim, better, worse). Only the first pair differs in the unlabelled images alone.
+# (claim, better, worse). Only the first and last pairs differ in the unlabelled images alone.
 CLAIMS = [
     ("unlabelled images help", "dicom-b-4", "dncl"),
     ("diversity helps", "dicom-b-4", "co-regression"),
     *((f"{method} beats supervised", method, "supervised") for method in ("dncl", "co-regression", "dicom-b-4")),
+    ("unlabelled images help", "self-taught", "supervised"),
 ]
 
 
@@ -31,7 +32,7 @@ def summary(results: pd.DataFrame) -> str:
     rows = []
     for (labels, method), seeds in results.groupby(["labels", "method"], sort=False):
         mae, rmse = (mean_and_deviation(seeds[column], 1) for column in ("mae", "rmse"))
-        paper_mae, paper_rmse = PAPER[method].get(labels, ("", ""))
+        paper_mae, paper_rmse = PAPER.get(method, {}).get(labels, ("", ""))
         rows.append((labels, method, len(seeds), mae, paper_mae, rmse, paper_rmse))
     table = pd.DataFrame(rows, columns=["labels", "method", "seeds", "MAE", "paper's MAE", "RMSE", "paper's RMSE"])
     text = f"Table 4: test error in people, mean ± deviation over seeds\n{table.to_string(index=False)}"
@@ -41,7 +42,18 @@ def summary(results: pd.DataFrame) -> str:
     return text
 
 
-def examples(counter: Counter, scenes: Sequence[Scene], title: str) -> Figure:
+def unlike_views(results: pd.DataFrame, fronts: Sequence[str]) -> str:
+    """What each front end, the consensus and the interval did."""
+    gaps = {f"consensus − {name}": results.mae - results[f"mae_{name}"] for name in fronts}
+    figures = results.filter(regex="^(mae_|weight_|correlation_|coverage|width)").assign(**gaps)
+    table = figures.groupby([results.labels, results.method], sort=False).agg(lambda x: f"{Difference.of(x):.2f}")
+    return (
+        "\nMean ± standard error. Weights and the errors' correlations are from held-out images; "
+        f"coverage and width / count are the 90 % interval's.\n{table.T.to_string()}"
+    )
+
+
+def examples(counter: Counter | UnlikeCounter, scenes: Sequence[Scene], title: str) -> Figure:
     """A sparse, a typical and a dense scene, chosen by their true counts and not by how well they are counted."""
     by_count = sorted(scenes, key=lambda scene: len(scene.heads))
     figure = Figure(figsize=(14, 8), layout="constrained")
