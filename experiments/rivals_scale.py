@@ -7,6 +7,7 @@ Each size runs in a new process, so that its peak memory is its own. Run it on a
 import multiprocessing
 import resource
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 
@@ -30,6 +31,9 @@ def measure(labels: int, unlabelled: int, seed: int, device: str, effort: float)
     model, times = timed_fit(X[_TEST_ROWS:], y[_TEST_ROWS:], threads, effort=effort, random_state=seed, device=device)
     mean, std = model.predict(test, return_std=True)
     result = scores(y[:_TEST_ROWS], mean, std, model.predict_interval(test, LEVEL))
+    began = time.process_time()
+    model.suggest(X[_TEST_ROWS:], min(100, unlabelled))
+    times["suggest_cpu_seconds"] = time.process_time() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return (
         {"labels": labels, "unlabelled": unlabelled, "seed": seed, "threads": threads, "peak_mb": peak / 1e6}
