@@ -86,7 +86,8 @@ def run(benchmark: Benchmark, method: str, labels: int, seed: int) -> dict[str, 
         views, counts = map(torch.cat, zip(*map(count, [benchmark] * len(folds), heads, scenes), strict=True))
         return Joining.fit(views, counts), log_ratio(views, counts[:, None])
 
-    recipe, teachers = METHODS[method], [None] * len(subsets)
+    recipe = METHODS[method]
+    teachers: list[tuple[Heads, Joining] | None] = [None] * len(subsets)
     if recipe.unlabelled and not recipe.kappa_csc:  # each fold has a teacher of its own, which never saw it
         supervised = [fit(benchmark, SUPERVISED, subset, [], seed) for subset in subsets]
         joining = join(supervised)[0]
