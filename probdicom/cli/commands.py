@@ -119,7 +119,7 @@ def _fit(arguments: Namespace, table: Table, parsed: Parsed) -> tuple[Any, list[
     steps.describe(table, parsed)
     table.release()
     from probdicom.cli.report.assessment import Assessed, assess
-    from probdicom.estimator.regressor import side_by_side
+    from probdicom.estimator.regressor import of_all_targets
 
     fits = []
     for own in parsed.by_target():
@@ -129,7 +129,7 @@ def _fit(arguments: Namespace, table: Table, parsed: Parsed) -> tuple[Any, list[
         assessment = assess(model, own, table.row_numbers, arguments.level, measure_gain)
         assessment.floor_was_inferred = arguments.min is None and model._model.link(0).bounds[0] == 0
         fits.append(Assessed(model, own, assessment))
-    return side_by_side([own.model for own in fits]), fits
+    return of_all_targets([own.model for own in fits]), fits
 
 
 def _predicted(arguments: Namespace, model: Any, parsed: Parsed, fits: list["Assessed"]) -> list["Filled"]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 OTHER, BELOW, ABOVE, UNDETECTED, ND = range(5)  # the last is "not detected" to some, and "not determined" to others
 LIMIT_NAMES = "l?lo[dqr]|[im]dl|mrl|pql"
@@ -80,3 +81,11 @@ def account(name: object, texts: Iterable[str], values: np.ndarray) -> str:
     rest = ", and the others likewise" if len(read) > len(shown) else ""
     cells = f"{len(values):,} cell{'' if len(values) == 1 else 's'}"
     return f"{name!r} has {cells} beyond a detection limit. Read {listed}{rest}."
+
+
+def outside(values: np.ndarray, side: np.ndarray, lowest: ArrayLike, highest: ArrayLike) -> list[np.ndarray]:
+    """Which values lie below the bounds, and which above. So does one that is censored at a bound, on its far side."""
+    return [
+        np.less(values, lowest) | (np.equal(values, lowest) & (side < 0)),
+        np.greater(values, highest) | (np.equal(values, highest) & (side > 0)),
+    ]

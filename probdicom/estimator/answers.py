@@ -95,7 +95,7 @@ class Answers:
         """
         check_is_fitted(self)
         parts = [model.held_out_at(level) for model in self._parts]
-        rows, fold, *values = parts[0] if len(parts) == 1 else HeldOut.side_by_side(parts)
+        rows, fold, *values = parts[0] if len(parts) == 1 else HeldOut.of_all_targets(parts)
         return HeldOut(rows, fold, *map(self._by_target, values))
 
     def suggest(self, X: ArrayLike, count: int, y: ArrayLike | None = None) -> np.ndarray:

@@ -47,10 +47,8 @@ class Distinct:
         def spread(residuals: Residuals) -> tuple[Residuals, np.ndarray]:
             source = pd.Index(residuals.rows).get_indexer(self.stand_in)
             held, weight = source >= 0, self.written.weight
-            own = replace(residuals.take(source[held]), rows=self.labelled[held])
-            return replace(own, sample_weight=weight[held] / weight[held].mean() if np.ptp(weight) else None), source[
-                held
-            ]
+            weights = weight[held] / weight[held].mean() if np.ptp(weight) else None
+            return replace(residuals.take(source[held]), rows=self.labelled[held], sample_weight=weights), source[held]
 
         residuals, source = spread(model.residuals)
         return replace(

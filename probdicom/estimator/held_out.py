@@ -29,7 +29,7 @@ class HeldOut(NamedTuple):
     upper: np.ndarray
 
     @classmethod
-    def side_by_side(cls, parts: "list[HeldOut]") -> "HeldOut":
+    def of_all_targets(cls, parts: "list[HeldOut]") -> "HeldOut":
         """From one for each target. Where a row lacks a target, its fold is −1 and the rest NaN."""
         rows = np.unique(np.concatenate([part.rows for part in parts]))
         values = np.full((len(cls._fields) - 1, len(rows), len(parts)), np.nan)

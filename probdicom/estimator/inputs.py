@@ -46,14 +46,15 @@ def match_targets(y: Any, names: Sequence[str]) -> Any:
 
 def warn_of_wild_label(y: np.ndarray, z: np.ndarray, weight: np.ndarray) -> None:
     """A label such as 999999 would decide the whole fit, unless the link tames it. `z` is `y` through that."""
-    shares = [
-        weight * np.square((own - loc) / scale) / weight.sum()
-        for own in (y, z)
-        for loc, scale in [loc_and_scale(own, weight)]
-    ]
-    if len(np.unique(y)) >= 20 and shares[0].max() > 0.8 and shares[1].max() > 0.2:
+
+    def shares_of_variance(values: np.ndarray) -> np.ndarray:
+        loc, scale = loc_and_scale(values, weight)
+        return weight * np.square((values - loc) / scale) / weight.sum()
+
+    shares = shares_of_variance(y)
+    if len(np.unique(y)) >= 20 and shares.max() > 0.8 and shares_of_variance(z).max() > 0.2:
         warnings.warn(
-            f"The label {y[shares[0].argmax()]:.12g} makes up {shares[0].max():.0%} of the labels' variance, and will "
+            f"The label {y[shares.argmax()]:.12g} makes up {shares.max():.0%} of the labels' variance, and will "
             "distort every prediction. Blank it if it is wrong.",
             stacklevel=4,
         )

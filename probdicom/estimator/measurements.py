@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from probdicom.encoding.detection import outside
 from probdicom.encoding.features import loc_and_scale
 from probdicom.estimator.inputs import check_targets
 from probdicom.minimums import MIN_LABELS, check_label_count
@@ -93,8 +94,8 @@ def check_bounds(bounds: Any, measured: Measurements) -> list[Bounds]:
     if not (pairs[:, 0] < pairs[:, 1]).all():
         raise ValueError(f"The first of the bounds must lie below the second; got {bounds!r}.")
     y, side, (lowest, highest) = measured.y, measured.side, pairs.T
-    outside = (y < lowest) | (y > highest) | ((y == lowest) & (side < 0)) | ((y == highest) & (side > 0))
-    for row, target in np.argwhere(outside & (measured.weight > 0)[:, None])[:1]:
+    below, above = outside(y, side, lowest, highest)
+    for row, target in np.argwhere((below | above) & (measured.weight > 0)[:, None])[:1]:
         label = f"{'=><'[side[row, target]]}{y[row, target]:g}".lstrip("=")
         raise ValueError(
             f"Row {row} has the label {label}, outside the bounds {lowest[target]:g} to {highest[target]:g}. "

@@ -241,7 +241,7 @@ class DiCoMRegressor(Answers, RegressorMixin, BaseEstimator):
         self.held_out_rmse_ = self._by_target(np.hstack([own.in_units(own.residuals).rmse for own in self._parts]))
 
 
-def side_by_side(fits: Sequence[DiCoMRegressor]) -> DiCoMRegressor:
+def of_all_targets(fits: Sequence[DiCoMRegressor]) -> DiCoMRegressor:
     """As one, default estimators that were fitted to a target each of the same table."""
     if len(fits) == 1:
         return fits[0]

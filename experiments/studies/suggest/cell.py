@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from probdicom import DiCoMRegressor
-from probdicom.estimator.held_out import root_mean_square
 from probdicom.estimator.suggestion import POOL
 from studies.rivals.data import load
 from studies.scoring import LEVEL, rmse
@@ -48,8 +47,7 @@ def run(
     blanks = np.flatnonzero(np.isnan(known))[:_CHECKED_BLANKS]
     (mean, std), like = model.predict(X[blanks], return_std=True), model._model.in_units(model._model.calibration)
     lower, upper = model.predict_interval(X[blanks], LEVEL).T
-    assert like.weight is not None
-    weighted = float(root_mean_square(np.sqrt(like.weight) * like.errors[:, 0]))
+    weighted = like.rmse.item()
     whole = timed("estimate", model.estimate, X, known, None, LEVEL).iloc[0]
     return seconds | {
         "rmse": rmse(y_test, model.predict(X_test)),

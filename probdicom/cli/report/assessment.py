@@ -125,7 +125,7 @@ def find_suspects(errors: np.ndarray, std: np.ndarray) -> np.ndarray:
 def _as_blanks(model: Any, mean_errors: np.ndarray, blanks: pd.DataFrame) -> AsBlanks | None:
     fit: Model = model._model
     plain, like = fit.in_units(fit.residuals), fit.in_units(fit.calibration)
-    weights, masked = like.counts, not fit.forward and (fit.calibration.predicted != fit.residuals.predicted).any()
+    masked = not fit.forward and (fit.calibration.predicted != fit.residuals.predicted).any()
     predicted, std = fit.moments(*fit(model._rows(blanks))) if len(blanks) else (plain.predicted, plain.std)
     if fit.forward:
         how, mean_errors = "Predicting later labels from earlier ones", np.empty(len(like.rows))
@@ -135,14 +135,14 @@ def _as_blanks(model: Any, mean_errors: np.ndarray, blanks: pd.DataFrame) -> AsB
     elif masked:
         how = "Without the inputs that the blanks lack"
     elif (ease := like.ease(std).item()) < 1:
-        rmse = ease * float(root_mean_square(np.sqrt(weights) * like.errors[:, 0]))
+        rmse = ease * like.rmse.item()
         mean_rmse = float(np.hypot(rmse, root_mean_square(predicted[:, 0] - plain.observed.mean())))
         return AsBlanks("On the blanks, which are easier to predict than the held-out labels", rmse, mean_rmse)
     elif like.weight is not None and np.ptp(like.weight):
         how = "With each label weighed by how much it resembles the blanks"
     else:
         return None
-    return AsBlanks(how, *(float(root_mean_square(np.sqrt(weights) * e)) for e in (like.errors[:, 0], mean_errors)))
+    return AsBlanks(how, like.rmse.item(), float(root_mean_square(np.sqrt(like.counts) * mean_errors)))
 
 
 def _baselines(

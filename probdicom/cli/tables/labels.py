@@ -6,7 +6,7 @@ import numpy as np
 
 from probdicom.cli.tables.text import counted, quoted
 from probdicom.cli.tables.values import Column, Parser
-from probdicom.encoding.detection import ABOVE, BELOW, ND, UNDETECTED, split_all
+from probdicom.encoding.detection import ABOVE, BELOW, ND, UNDETECTED, outside, split_all
 from probdicom.minimums import MIN_LABELS
 
 
@@ -75,13 +75,10 @@ def read_cells(parser: Parser, index: int) -> tuple[Labels, Column]:
 
 
 def check_within(parser: Parser, index: int, labels: Labels, lowest: float, highest: float) -> None:
-    values, side = labels
-    for flag, outside in (
-        (f"below --min {lowest:g}", (values < lowest) | ((values == lowest) & (side < 0))),
-        (f"above --max {highest:g}", (values > highest) | ((values == highest) & (side > 0))),
-    ):
-        if outside.any():
-            named = parser.name_strays(Column(parser.table.cells(index), values, np.flatnonzero(outside)))
+    flags = f"below --min {lowest:g}", f"above --max {highest:g}"
+    for flag, rows in zip(flags, outside(*labels, lowest, highest), strict=True):
+        if rows.any():
+            named = parser.name_strays(Column(parser.table.cells(index), labels.values, np.flatnonzero(rows)))
             raise ValueError(f"The target {parser.table.names[index]!r} has labels {flag}: {named}.")
 
 
