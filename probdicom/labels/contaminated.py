@@ -85,6 +85,8 @@ def outlying_values(y: np.ndarray, masses: tuple[float, ...]) -> Iterator[np.nda
     """
     values = np.sort(y[~np.isin(y, masses)])
     most = int(MAX_WILD_SHARE * len(values))
+    if masses:
+        yield from _far_from(masses[0], y)
     if not most:
         return
     if values[most] == values[-1 - most]:  # most of them are the same, so they have no range to measure a gap by
@@ -109,7 +111,10 @@ def outlying_values(y: np.ndarray, masses: tuple[float, ...]) -> Iterator[np.nda
 def _far_from(usual: float, y: np.ndarray) -> Iterator[np.ndarray]:
     """The few labels, if any, that are many times as far from the `usual` one as all others, as 99 is among 0 and 1."""
     others = y[y != usual]
-    distances = np.sort(np.abs(others - usual))[::-1]
+    distances, counts = (each[::-1] for each in np.unique(np.abs(others - usual), return_counts=True))
     jumps = np.flatnonzero(distances[:-1] > MIN_SLIP_FACTOR * distances[1:])
-    if len(jumps := jumps[jumps + 1 <= MAX_WILD_SHARE * len(others)]):
+    values_beyond, labels_beyond = jumps + 1, counts.cumsum()[jumps]
+    # A code may stand in more rows than there are amounts among zeros, so its repeats count only against all labels.
+    are_few = values_beyond <= MAX_WILD_SHARE * (values_beyond + len(others) - labels_beyond)
+    if len(jumps := jumps[are_few & (labels_beyond <= MAX_WILD_SHARE * len(y))]):
         yield others[np.abs(others - usual) >= distances[jumps[-1]]]

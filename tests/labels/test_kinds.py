@@ -161,8 +161,15 @@ def test_a_wild_label_below_the_floor_counts_in_the_mean_as_it_does_in_the_total
 
 @pytest.mark.parametrize(
     ("truth", "rows", "factor"),
-    [(LINEAR, WILD, 0.01), (LINEAR, WILD, -1), (SKEWED, WILD, 1000), (LINEAR, list(range(18)), 100)],
-    ids=["too small", "negative", "among skewed labels", "15 % of all"],
+    [
+        pytest.param(LINEAR, WILD, 0.01, id="too small"),
+        pytest.param(LINEAR, WILD, -1, id="negative"),
+        pytest.param(LINEAR, list(range(18)), 100, id="15 % of all"),
+        pytest.param(SKEWED, WILD, 1000, id="among skewed labels"),
+        pytest.param(SKEWED, WILD, 0.001, id="too small among skewed labels"),
+        pytest.param(SKEWED, WILD, np.array([100, 0.01, 1000]), id="each by another factor"),
+        pytest.param(SKEWED * np.exp(0.6 * LUCK), list(range(8)), 100, id="among noisy skewed labels"),
+    ],
 )
 def test_just_the_wild_labels_are_found(truth, rows, factor):
     y = with_values(truth, rows, factor * truth[rows])[KNOWN]
@@ -175,6 +182,11 @@ def test_just_the_wild_labels_are_found(truth, rows, factor):
 def test_a_code_is_found_beside_a_mass(kind, code):
     y = with_values(KINDS[kind][0], [3], code)[KNOWN]
     assert chosen(y).wild == (code,)
+
+
+def test_a_code_is_found_in_as_many_rows_as_there_are_amounts():
+    y = with_values(AMOUNTS, range(12), 999_999)[KNOWN]
+    assert chosen(y).wild == (999_999,)
 
 
 def test_a_true_heavy_tail_and_a_second_population_are_not_called_wild():
