@@ -76,11 +76,20 @@ def ridge(X: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 def _fit(rows: Features, weight: np.ndarray, run: Run) -> Linear:
-    """Fit the model to one run's training `rows`, after taking the categories' random effects out of the labels."""
+    """Fit the model to one run's training `rows`, with the categories' random effects unless it is likelier without.
+
+    Those were fitted beside a coarser linear term, so they may hold a part of what this one explains exactly.
+    """
+    options = [run.selection.effects, ()] if run.selection.effects else [()]
+    return max((_fit_given(effects, rows, weight, run) for effects in options), key=lambda fitted: fitted[0])[1]
+
+
+def _fit_given(effects: Effects, rows: Features, weight: np.ndarray, run: Run) -> tuple[float, Linear]:
+    """Return the log evidence and the model, after taking the `effects` out of the labels."""
     inputs = rows.standard.shape[1]
     limits = _EXTRAPOLATION_LIMIT * np.abs(undo_soft_clip(rows.standard)).max(0)
     X = _design(rows, limits, _COMPONENTS)
-    y = run.y[run.kept] - read_effects(run.selection.effects, rows).sum(1)
+    y = run.y[run.kept] - read_effects(effects, rows).sum(1)
     x_mean, y_mean = np.average(X, 0, weight), np.average(y, 0, weight)
     X = (X - x_mean) * np.sqrt(weight)[:, None]
     y = (y - y_mean) * np.sqrt(weight)
@@ -107,8 +116,8 @@ def _fit(rows: Features, weight: np.ndarray, run: Run) -> Linear:
 
     # The run standardised its labels, which is undone here.
     offset = float(run.loc + run.scale * (y_mean - x_mean @ weights))
-    effects = tuple(run.scale * effect for effect in run.selection.effects)
-    return Linear(run.scale * weights, offset, limits, effects)
+    effects = tuple(run.scale * effect for effect in effects)
+    return logsumexp(log_posterior), Linear(run.scale * weights, offset, limits, effects)
 
 
 def _design(rows: Features, limits: np.ndarray, components: int) -> np.ndarray:

@@ -18,7 +18,8 @@ from probdicom.views.tabular import gaussian_process, kernel, linear, selection,
 from probdicom.views.tabular.adam import Adam
 from probdicom.views.tabular.boosting import fit_boosting
 from probdicom.views.tabular.catalogue import BUILT_IN
-from probdicom.views.tabular.gaussian_process import Evidence, GaussianProcess, Sample, Standardiser, _factor
+from probdicom.views.tabular.gaussian_process import GaussianProcess, Standardiser
+from probdicom.views.tabular.kernel_tuning import Evidence, Sample, _factor
 from probdicom.views.tabular.random_effects import fit_effects
 from probdicom.views.tabular.training_set import TrainingSet, assign_folds
 from probdicom.views.tabular.trees import Trees
@@ -237,6 +238,31 @@ def test_many_labels_get_a_kernel_that_learns_oblique_ridges_and_steps(monkeypat
     ]
     expected = np.mean([process(data.unlabelled).loc for process in exact], 0)
     np.testing.assert_allclose(read(fitted, data.unlabelled).loc, expected, atol=1e-6)
+
+
+def test_the_mean_learns_from_more_labels_than_the_deviation_and_never_from_its_own_fold(monkeypatch):
+    monkeypatch.setattr(gaussian_process, "MAX_TUNING_ROWS", 20)
+    monkeypatch.setattr(gaussian_process, "MAX_ROWS", 30)
+    X = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    data = training_set(X, np.sin(4 * X[:, 0]) * X[:, 1], 150, 0.1)
+    fitted = VIEWS["Gaussian process"].fit(data)
+    assert len(fitted.predictor.process.weights) == 30
+    assert {len(member.weights) for member in fitted.predictor.averaged.members} == {150}
+
+    others, own = data.fold != 0, data.fold == 0
+    theta, standardiser = fitted.kernels[0].theta, Standardiser(data.y[others].mean(), 1)
+    exact = GaussianProcess.conditioned(theta, standardiser, data.rows.take(others), data.y[others], np.ones(120))
+    np.testing.assert_allclose(fitted.held_out.loc[own], exact(data.rows.take(own)).loc, atol=0.005)
+
+
+def test_a_category_does_not_blur_an_exact_linear_formula():
+    random = np.random.default_rng(0)
+    levels = random.integers(20, size=(120, 1))
+    X = random.normal(size=(20, 3))[levels[:, 0]] + 0.2 * random.normal(size=(120, 3))
+    data = training_set(X, X @ [1, -1, 0.5], 60, 0.1, levels)
+    np.testing.assert_allclose(
+        read(VIEWS["linear model"].fit(data), data.unlabelled).loc, X[60:] @ [1, -1, 0.5], atol=1e-3
+    )
 
 
 def test_the_warp_of_a_migrated_process_gives_the_labels_moments():
