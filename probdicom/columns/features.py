@@ -1,11 +1,12 @@
 """Encoded inputs in the forms that the views read. These need no labels, so the unlabelled rows sharpen them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from probdicom.columns.skew import Logarithms
 from probdicom.numerics import loc_and_scale, principal_axes, soft_clip
 
 _KNOTS = 256  # of the piecewise linear map from an input to its normal score
@@ -37,9 +38,12 @@ class FeatureMap:
     scores: np.ndarray  # (inputs, knots): the standardised normal score at each knot
     axes: np.ndarray  # (axes, inputs): the principal axes
     gains: np.ndarray  # (axes + 1,): whitening's factor along each axis, and then along every other direction
+    logarithms: Logarithms = field(default_factory=Logarithms)  # are taken first
 
     @classmethod
-    def fit(cls, X: np.ndarray) -> "FeatureMap":
+    def fit(cls, X: np.ndarray, logarithms: Logarithms | None = None) -> "FeatureMap":
+        logarithms = logarithms or Logarithms()
+        X = logarithms(X)
         loc, scale = _robust_loc_and_scale(X)
         z = _standardised(X, loc, scale)
         # Knots are evenly spaced in normal scores, so that the tails get as many as they need.
@@ -51,10 +55,10 @@ class FeatureMap:
             normal = ndtri((first_rank + last_rank + 1) / (2 * len(X) + 2))  # ties share their middle rank
             centre, spread = loc_and_scale(normal)
             knots[index], scores[index] = column[knot_ranks], (normal[knot_ranks] - centre) / spread
-        return cls(loc, scale, knots, scores, *_whitening(soft_clip(z)))
+        return cls(loc, scale, knots, scores, *_whitening(soft_clip(z)), logarithms)
 
     def transform(self, X: np.ndarray, levels: np.ndarray | None = None) -> Features:
-        z = _standardised(X, self.loc, self.scale)
+        z = _standardised(self.logarithms(X), self.loc, self.scale)
         ranked = np.column_stack([np.interp(*column) for column in zip(z.T, self.knots, self.scores, strict=True)])
         standard = soft_clip(z)
         principal = standard @ self.axes.T

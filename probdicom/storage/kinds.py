@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from probdicom import consensus
-from probdicom.columns import encoders, features, schema
+from probdicom.columns import encoders, features, schema, skew
 from probdicom.columns.cleaning import Cleaning
 from probdicom.columns.coordinates import Coordinates
 from probdicom.columns.detection_limits import DetectionLimits
@@ -133,6 +133,7 @@ KINDS: dict[str, Any] = {
     "lookup column": encoders.Lookup,
     "text column": encoders.Text,
     "feature map": features.FeatureMap,
+    "logarithms": skew.Logarithms,
     "feature rows": features.Features,
     "scaling": Scaling,
     # Embedded columns

@@ -13,6 +13,7 @@ from probdicom.columns.column_groups import ColumnGroups, positions_of
 from probdicom.columns.embedded.encoding import EmbeddedEncoding
 from probdicom.columns.features import FeatureMap, without_far_cells
 from probdicom.columns.schema import MixedEncoding
+from probdicom.columns.skew import Logarithms
 from probdicom.columns.table_encoder import TableEncoder
 from probdicom.consensus import Prior
 from probdicom.findings import Findings
@@ -63,13 +64,16 @@ class DefaultMethod:
             with_own_views = [source.column for source in embedded.sources]
             column_groups = {name: np.setdiff1d(columns, with_own_views) for name, columns in column_groups.items()}
             numbers = without_far_cells(embedded.appended_to(numbers, table), count)
-            feature_map = FeatureMap.fit(numbers)
-            features = feature_map.transform(numbers, encoder.levels(table))
+            feature_map, levels = FeatureMap.fit(numbers), encoder.levels(table)
+            features = feature_map.transform(numbers, levels)
             encoded = EncodedTable(features.standard, missing, origins, list(map(str, table)), count)
-            specialised: list[View] = [
-                *spectrum_views(encoded, feature_map, seed),
-                *latent_views(encoded, column_groups, self.effort, seed, self.device),
-            ]
+            specialised: list[View] = [*spectrum_views(encoded, feature_map, seed)]
+            # A spectrum's channels must stay on one scale.
+            if not specialised and not any(target.likelihood.is_linear for target in data.targets):
+                feature_map = FeatureMap.fit(numbers, Logarithms.fit(numbers[:, : len(origins)]))
+                features = feature_map.transform(numbers, levels)
+                encoded = encoded._replace(x=features.standard)
+            specialised += latent_views(encoded, column_groups, self.effort, seed, self.device)
         labelled, unlabelled = features.take(np.arange(count)), features.take(slice(count, None))
 
         blocks = embedded.blocks(table.iloc[:count])
