@@ -26,6 +26,8 @@ _CHANCE_SLOPE = 1.0, 1.0  # at 1, the chance is the one that μ implies
 _SIZE_INTERCEPT_STD = 1.0
 _SIZE_SLOPE = 0.0, 0.5  # where a mass is nearly certain, μ says little of the size
 _LOG_SCALE_STD = 0.5
+_POWER = 1.0, 0.3  # the consensus is surest of labels at a mass, which exaggerates how its deviation varies
+_MIN_STD = 1e-3  # the regression is solved no more closely than this, even if the labels follow an exact formula
 _LOGIT_SOFTNESS = 0.3  # as a share of the rarer outcome's frequency: nearer to 0 or 1 than this, μ is mostly noise
 _USUAL_SHARE = 0.95  # of the held-out rows: their deviations are those for which the regressions were fitted
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
@@ -128,6 +130,7 @@ class Size:
     intercepts: np.ndarray  # α, in those units
     slopes: np.ndarray  # β
     log_scales: np.ndarray  # the log deviation where that mass is nearly certain
+    power: float = 1.0  # of the consensus's deviation, to which the label's is proportional where no mass is likely
 
     @classmethod
     def unfitted(cls, masses: int) -> "Size":
@@ -142,21 +145,25 @@ class Size:
             return cls.unfitted(len(chances))
         loc, scale = map(float, loc_and_scale(z, weight))
         scale = float(np.hypot(scale * np.sqrt(len(z) - 1) if np.ptp(z) else 0, spread / 2) / np.sqrt(len(z)))
-        prior_mean = np.repeat([0.0, _SIZE_SLOPE[0], 0.0], len(chances))
-        prior_std = np.repeat([_SIZE_INTERCEPT_STD, _SIZE_SLOPE[1], _LOG_SCALE_STD], len(chances))
+        prior_mean = np.r_[np.repeat([0.0, _SIZE_SLOPE[0], 0.0], len(chances)), _POWER[0]]
+        prior_std = np.r_[np.repeat([_SIZE_INTERCEPT_STD, _SIZE_SLOPE[1], _LOG_SCALE_STD], len(chances)), _POWER[1]]
+
+        def size_at(values: np.ndarray) -> Size:
+            intercepts, slopes, log_scales = values[:-1].reshape(3, -1)
+            return cls(loc, scale, intercepts, slopes, log_scales, float(values[-1]))
 
         def loss(values: np.ndarray) -> float:
-            predicted, deviation = cls(loc, scale, *values.reshape(3, -1))(chances, mean, std)
+            predicted, deviation = size_at(values)(chances, mean, std)
             misfit = 0.5 * ((z - predicted) / deviation) ** 2 + np.log(deviation / scale)
             return weight @ misfit + 0.5 * np.square((values - prior_mean) / prior_std).sum()
 
-        return cls(loc, scale, *minimize(loss, prior_mean, method="L-BFGS-B").x.reshape(3, -1))
+        return size_at(minimize(loss, prior_mean, method="L-BFGS-B").x)
 
     def __call__(self, chances: np.ndarray, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the deviation of each row's latent value, given the `chances` of its masses."""
         rest, mean = (1 - chances.sum(0)).clip(0), (mean - self.loc) / self.scale
         blended = rest * mean + self.intercepts @ chances + (self.slopes @ chances) * mean
-        log_scale = rest * np.log(std / self.scale) + self.log_scales @ chances
+        log_scale = rest * self.power * np.log((std / self.scale).clip(_MIN_STD)) + self.log_scales @ chances
         return self.loc + self.scale * blended, self.scale * np.exp(log_scale)
 
 

@@ -15,6 +15,7 @@ from probdicom.numerics import loc_and_scale
 _MIN_SKEWNESS = 0.7  # milder skew is left to the views, and saves the time of trying links
 _POLES = 8  # candidates at each end, from nearly a logarithm to nearly a line
 _CURVE_MARGIN = 1.0  # deviations of the latent value: how far a curve goes on past the largest label to be expected
+_MAX_CURVE_MARGIN = 1.5  # in z itself, a factor of 4.5: labels that span many orders of magnitude need no more
 
 
 @dataclass(frozen=True)
@@ -149,5 +150,5 @@ def _with_far_knot(link: Link, labels: Observations) -> Link:
     normal_scores = ndtri((np.arange(len(outward)) + 0.5) / len(outward))
     slope, intercept = np.polyfit(normal_scores[is_exact], outward[is_exact], 1)
     reach = max(outward[-1], intercept + slope * normal_scores[-1]) if end in labels.side else outward[-1]
-    knot = float(link._inverse_curve(end * (reach + _CURVE_MARGIN * slope)))
+    knot = float(link._inverse_curve(end * (reach + min(_CURVE_MARGIN * slope, _MAX_CURVE_MARGIN))))
     return replace(link, knots=(link.knots[0], knot) if end > 0 else (knot, link.knots[1]))

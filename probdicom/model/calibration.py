@@ -51,16 +51,19 @@ class Calibration:
         larger. So it leaves the mean where it is.
         """
         chances, loc, scale = self.mixture(latent.mean, latent.std)
+        # Beside a mass, a label's spread may far exceed its latent value's. Extrapolation widens only that part.
+        latent_share = (latent.std / scale).clip(max=1) ** 2
+        widening = np.sqrt(1 + latent_share * (latent.widening**2 - 1))
         if likelihood.is_linear:
             # The errors' lean says nothing of which way an extrapolation errs, so their short side must cover it too.
             lower, upper = self.errors.interval(USUAL_LEVEL)
             short_side = max(min(-lower, upper), _MIN_SHORT_SIDE * (upper - lower))
             lean = (upper - lower) / 2 / short_side if short_side > 0 else 1
-            return Predictive(likelihood, chances, loc, scale * (1 + lean * (latent.widening - 1)), self.errors)
+            return Predictive(likelihood, chances, loc, scale * (1 + lean * (widening - 1)), self.errors)
         _, labels_std = loc_and_scale(self.residuals.observed, self.residuals.sample_weight)
         max_std = max(float(labels_std), self.residuals.std.min())
         usual = Predictive(likelihood, chances, loc, scale.clip(max=max_std), self.errors)
-        return usual.widened_about_its_mean((scale * latent.widening).clip(max=_MAX_WIDENED_STD * max_std))
+        return usual.widened_about_its_mean((scale * widening).clip(max=_MAX_WIDENED_STD * max_std))
 
 
 def check_level(level: float, residuals: Residuals, findings: Findings) -> None:

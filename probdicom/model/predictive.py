@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probdicom.labels.likelihood import Likelihood
+from probdicom.minimums import USUAL_LEVEL
 from probdicom.model.errors import ErrorDistribution
 from probdicom.numerics import root_mean_square
 
 _CHUNK_ROWS = 4096  # so that a matrix of quadrature nodes by rows stays in the cache
 _BISECTIONS = 20  # find a shift to a hundred thousandth of a deviation
+_WIDENINGS = 4  # are tried for a row, each by the root of the last one's factor
 _TINY = 1e-300  # the nearest to 0 that a link can still divide by
 _CONDITIONAL_SHARES = (np.arange(256) + 0.5) / 256
 
@@ -36,16 +38,22 @@ class Predictive:
         return replace(self, chances=self.chances[:, rows], loc=self.loc[rows], scale=self.scale[rows])
 
     def widened_about_its_mean(self, scale: np.ndarray) -> "Predictive":
-        """The distribution at a larger latent `scale`, shifted so that the label's mean stays."""
-        loc = self.loc.copy()
-        if len(rows := np.flatnonzero(scale != self.scale)):
-            before, (errors, _) = self.take(rows), self.errors.quadrature
-            reach = np.abs(errors).max().clip(max=6) * np.abs(scale[rows] - before.scale)
-            wanted, low, high = before._continuous_mean(), before.loc - reach, before.loc + reach
-            for _ in range(_BISECTIONS):
-                loc[rows] = (low + high) / 2
-                too_high = replace(before, loc=loc[rows], scale=scale[rows])._continuous_mean() > wanted
-                low, high = np.where(too_high, low, loc[rows]), np.where(too_high, loc[rows], high)
+        """The distribution at a larger latent `scale`, shifted so that the label's mean stays.
+
+        At the same mean, a very wide distribution gathers at the bound, and its whole interval moves there. A row whose
+        interval would lose an end in that way is widened by less.
+        """
+        loc, scale, ends = self.loc.copy(), scale.copy(), self.errors.interval(USUAL_LEVEL)[:, None]
+        rows = np.flatnonzero(scale != self.scale)
+        for attempt in range(_WIDENINGS):
+            if not len(rows):
+                break
+            before = self.take(rows)
+            if attempt:
+                scale[rows] = np.sqrt(scale[rows] * before.scale)
+            loc[rows] = before._loc_of_same_mean(scale[rows])
+            lower_moves, upper_moves = loc[rows] - before.loc + ends * (scale[rows] - before.scale)
+            rows = rows[(lower_moves > 0) | (upper_moves < 0)]
         return replace(self, loc=loc, scale=scale)
 
     def moments(self) -> np.ndarray:
@@ -140,6 +148,16 @@ class Predictive:
                 y = np.where(y == bound, np.nextafter(bound, inward) + np.sign(inward) * _TINY, y)
         with np.errstate(divide="ignore", invalid="ignore"):  # a likelihood need not be defined beyond its bounds
             return (self.likelihood.between_masses.to_latent(y) - self.loc) / self.scale
+
+    def _loc_of_same_mean(self, scale: np.ndarray) -> np.ndarray:
+        errors, _ = self.errors.quadrature
+        reach = np.abs(errors).max().clip(max=6) * np.abs(scale - self.scale)
+        wanted, low, high = self._continuous_mean(), self.loc - reach, self.loc + reach
+        for _ in range(_BISECTIONS):
+            loc = (low + high) / 2
+            too_high = replace(self, loc=loc, scale=scale)._continuous_mean() > wanted
+            low, high = np.where(too_high, low, loc), np.where(too_high, loc, high)
+        return loc
 
     def _continuous_mean(self) -> np.ndarray:
         errors, weights = self.errors.quadrature

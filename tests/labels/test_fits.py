@@ -60,6 +60,26 @@ def test_counts_get_lopsided_intervals_that_are_small_where_they_are(counts):
     assert counts.held_out_rmse_ == pytest.approx(rmse(counts.held_out().predicted - COUNTS[KNOWN]))
 
 
+def test_widening_keeps_the_mean_and_both_ends_of_the_interval():
+    errors = ErrorDistribution.fit(NORMAL_ERRORS, np.arange(999), np.ones(999), centred=False)
+    log_normal = Gaussian(Link((0, np.inf), knots=(1e-30, 1e30)), (0, np.inf))
+    usual = Predictive(log_normal, np.empty((0, 2)), np.zeros(2), np.full(2, 0.5), errors)
+    wider = usual.widened_about_its_mean(np.array([1.0, 8.0]))
+    np.testing.assert_allclose(wider.moments()[0], np.exp(0.5**2 / 2), rtol=0.01)
+    assert wider.scale[0] == 1 < wider.scale[1]
+    assert (np.sign(wider.interval(0.9) - usual.interval(0.9)) == [-1, 1]).all()
+
+
+def test_the_spread_of_amounts_need_not_vary_as_much_as_the_consensus_says():
+    stated = np.exp(X[:, 0])
+    mean = 10 + X[:, 1]
+    y = np.r_[0, mean[1:] + 0.5 * NOISE[0, 1:]]
+    mean[0] = 0
+    mixture = Hurdle(bounds=(0, np.inf), reached=(0,)).fit_mixture(mean, stated, y, np.ones(700))
+    low, high = mixture(np.full(2, 10.0), np.array([0.2, 4.0])).scale
+    assert high < 3 * low  # the stated deviations differ twentyfold, and the true ones not at all
+
+
 def test_a_users_view_learns_the_label_as_it_was_written(counts):
     alone = PoissonRegressor().fit(counts.encode(X[KNOWN]), COUNTS[KNOWN]).predict(counts.encode(X[NEW]))
     np.testing.assert_allclose(counts.predict_views(X[NEW])[:, -1], alone, rtol=1e-3)

@@ -121,6 +121,20 @@ def test_a_mean_may_lie_above_every_label():
     assert predicted.sum() == pytest.approx(truth[above].sum(), rel=0.15)
 
 
+def test_a_power_law_is_followed_into_the_tail_of_a_skewed_input(tmp_path):
+    size = np.exp(SIGNAL)
+    table, truth = np.c_[size, X[:, 1]], size**1.5 * np.exp(0.3 * NOISE)
+    DiCoMRegressor(**QUICK).fit(table, np.where(KNOWN & (size < 3), truth, np.nan)).save(tmp_path / "model")
+    predicted = probdicom.load(tmp_path / "model").predict(table[size > 5])
+    assert 0.5 < np.median(predicted / truth[size > 5]) < 1.5
+
+
+def test_amounts_that_an_exact_formula_gives_stay_right_far_from_the_labels():
+    table = np.c_[AMOUNTS + X[:, 1], X[:, 1]]
+    model = DiCoMRegressor(**QUICK).fit(table, np.where(KNOWN, AMOUNTS, np.nan))
+    assert model.predict(np.array([[0, 0], [-6, -6], [9, 9]])).max() < 0.05 * AMOUNTS.max()
+
+
 def test_mostly_zero_labels_get_the_chances_of_zero_and_of_a_large_value():
     _, y, truth = fitted("mostly zero")
     label = DiCoMRegressor(**QUICK | {"effort": 0.2}).fit(X, y).predictive(X[NEW])
