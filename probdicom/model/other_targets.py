@@ -16,6 +16,7 @@ from probdicom.findings import Findings
 from probdicom.labels.observations import Observations
 from probdicom.model.calibration import Calibration
 from probdicom.model.predictive import ByRow, Distribution, Predictive
+from probdicom.model.residuals import Residuals
 from probdicom.model.target import TargetModel
 
 _MIN_ROWS = 15  # labelled rows that have another target; fewer can neither teach a second model nor judge it
@@ -107,7 +108,7 @@ class InformedModels:
             for for_siblings, first, second in rivals:
                 before, after = (each.in_label_units(each.residuals) for each in (first, second))
                 before, after = before.take(has_other[before.rows]), after.take(has_other[after.rows])
-                if after.rmse < before.rmse:
+                if _absolute_error(after) < _absolute_error(before):  # one large error would decide between the RMSEs
                     model = InformedModel.of(index, second, first, after.rmse / before.rmse, y)
                     models.append(replace(model, for_siblings=for_siblings))
         return cls(tuple(models))
@@ -152,6 +153,10 @@ def usable_values(target: TargetModel, y: np.ndarray, name: str, findings: Findi
             "There it is not used to predict the other targets."
         )
     return np.where(is_far, np.nan, y)
+
+
+def _absolute_error(residuals: Residuals) -> float:
+    return float(np.average(np.abs(residuals.errors), weights=residuals.weight))
 
 
 def _presence(y: np.ndarray, target: int) -> np.ndarray:
