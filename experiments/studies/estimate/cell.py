@@ -99,7 +99,7 @@ def fit_and_predict(dataset: str, seed: int, rows: int, labels: int, effort: flo
     fitted = Population.of(target_model(model), X, known, verbose=False)
     held_out = {name: getattr(fitted.residuals, name) for name in _HELD_OUT} | {"weight": fitted.residuals.shift_weight}
     unlabelled = [fitted.predicted, fitted.std, fitted.skewness, fitted.is_novel]
-    limits = counts.check(model, X, known, y, TABLES[dataset].by)
+    limits = counts.check(model, X, known, y, TABLES[dataset].by, seed)
     flags = {"lonely": fitted.singleton_share, "selected": fitted.selected}
     return _as_json(held_out, unlabelled) | flags | {"limits": limits}
 

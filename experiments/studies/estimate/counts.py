@@ -10,15 +10,19 @@ from scipy.special import ndtri
 from probdicom import DiCoMRegressor
 from studies.scoring import LEVEL, calibration_by_band, chance_bands
 
-SHARES_ABOVE = (0.05, 0.3)  # of the rows; each gives a limit
+# Of the rows. Each draw of labels gets its own limit in each range, since the few groups of one table may be lucky or
+# unlucky at any one limit.
+SHARES_ABOVE = {"2 to 10 %": (0.02, 0.1), "20 to 50 %": (0.2, 0.5)}
 _WHOLE = "(all)"
 
 
-def check(model: DiCoMRegressor, X: pd.DataFrame, known: np.ndarray, y: np.ndarray, by: str) -> list[dict[str, Any]]:
+def check(
+    model: DiCoMRegressor, X: pd.DataFrame, known: np.ndarray, y: np.ndarray, by: str, seed: int
+) -> list[dict[str, Any]]:
     """For each limit, compare a fit's chances and its counts, whole and `by` a column, with the true labels `y`."""
     blank, found = np.isnan(known), []
-    for share in SHARES_ABOVE:
-        limit = float(np.quantile(y, 1 - share))
+    for share, ends in SHARES_ABOVE.items():
+        limit = float(np.quantile(y, 1 - np.random.default_rng(seed).uniform(*ends)))
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             counts = model.estimate(X, known, X[by].to_numpy(), LEVEL, margins=True, above=limit)
             chances = model.fill(X[blank], above=limit).chance_above.to_numpy()
