@@ -156,10 +156,12 @@ def _rounded(found: pd.DataFrame) -> pd.DataFrame:
     for columns in _INTERVALS:
         if columns[0] in found:
             margins = (found[columns[2]] - found[columns[1]]).fillna(0).to_numpy()
-            # A group that is known exactly keeps all its digits.
-            for rows in filter(np.any, [margins > 0, margins <= 0]):
-                values = found.loc[rows, columns]
-                found.loc[rows, columns] = steps.rounded(values.fillna(0).to_numpy(), margins[rows].min()) + 0 * values
+            is_exact = margins <= 0  # such a group keeps all its digits, so it is rounded apart from the others
+            for rows in is_exact, ~is_exact:
+                if rows.any():
+                    values = found.loc[rows, columns]
+                    rounded = steps.rounded(values.fillna(0).to_numpy(), margins[rows].min())
+                    found.loc[rows, columns] = np.where(values.isna(), np.nan, rounded)
     return found
 
 

@@ -13,10 +13,9 @@ from scipy.spatial.distance import squareform
 
 from probdicom.columns.coordinates import Points
 from probdicom.minimums import MIN_GROUPS
-from probdicom.model.distances import Distance, InputDistance, KernelDistance, nearest, row_keys
+from probdicom.model.distances import Distance, InputDistance, kernel_distance, nearest, row_keys
 from probdicom.model.embedded_novelty import EmbeddedDistance
 from probdicom.model.latent import LatentModel
-from probdicom.views.tabular.gaussian_process import ProcessPredictor
 
 FALSE_ALARM_RATE = 0.002  # of each test for clumps
 MIN_CLUSTERS = 10  # that a clustering leaves, so that a 90 % interval has groups enough
@@ -61,10 +60,9 @@ def spaces_of(model: LatentModel, points: Points, labelled: pd.DataFrame, unlabe
     def space_of(distance: Distance) -> Space:
         return Space(distance, distance(schema, labelled), nearest(distance, schema, unlabelled))
 
-    processes = [view.predictor for view in model.views.members if isinstance(view.predictor, ProcessPredictor)]
     spaces = [space_of(InputDistance.of(points))]
-    if processes:
-        spaces.append(space_of(KernelDistance(processes[0], schema.features(labelled))))
+    if by_kernel := kernel_distance(model, labelled):
+        spaces.append(space_of(by_kernel))
     shared = _shared_by_neighbours(points, spaces[-1])
     if 1 < len(shared) < points.z.shape[1]:
         spaces.insert(0, space_of(InputDistance.of(points, shared)))

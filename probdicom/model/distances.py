@@ -14,6 +14,7 @@ from probdicom.columns.coordinates import Points
 from probdicom.columns.features import Features
 from probdicom.columns.schema import Schema
 from probdicom.model.covariance import complete_rows
+from probdicom.model.latent import LatentModel
 from probdicom.views.tabular.gaussian_process import ProcessPredictor
 
 _CHUNK_ROWS = 1000  # so that a matrix of distances stays small
@@ -90,7 +91,19 @@ def values_of(points: Points) -> np.ndarray:
     return np.where(points.missing, np.nan, np.c_[points.z, points.codes])
 
 
+def kernel_distance(model: LatentModel, labelled: pd.DataFrame) -> KernelDistance | None:
+    """The distance to the `labelled` rows under the kernel of the model's first Gaussian process, if it has one."""
+    for view in model.views.members:
+        if isinstance(view.predictor, ProcessPredictor):
+            return KernelDistance(view.predictor, model.schema.features(labelled))
+    return None
+
+
 def row_keys(points: Points, columns: np.ndarray) -> np.ndarray:
     """A hash of each row's values in those `columns`."""
-    values = pd.DataFrame(values_of(points)[:, columns].round(9) + 0.0)  # adding 0 turns −0 into 0
-    return pd.util.hash_pandas_object(values, index=False).to_numpy()
+    return hash_rows(values_of(points)[:, columns].round(9))
+
+
+def hash_rows(values: np.ndarray) -> np.ndarray:
+    """A hash of each row of a matrix."""
+    return pd.util.hash_pandas_object(pd.DataFrame(values + 0.0), index=False).to_numpy()  # adding 0 turns −0 into 0

@@ -15,12 +15,11 @@ Such labels crowd into a few places, and differ from a random sample in three wa
 import numpy as np
 import pandas as pd
 
-from probdicom.model.distances import Distance, InputDistance, KernelDistance
+from probdicom.model.distances import InputDistance, kernel_distance
 from probdicom.model.latent import LatentModel
 from probdicom.model.residuals import Residuals
 from probdicom.model.shift import effective_sample_size
 from probdicom.numerics import loc_and_scale, root_mean_square
-from probdicom.views.tabular.gaussian_process import ProcessPredictor
 
 _MIN_ROWS, _MAX_ROWS = 15, 400  # how many unlabelled rows are needed, and used, to find their mean prediction
 # The gap between that mean and the labels' mean must exceed both of the next two. With very many labels, even a slight
@@ -56,21 +55,11 @@ def nearest_neighbour_ratio(model: LatentModel, labelled: pd.DataFrame, unlabell
     That estimates the density ratio p(row | unlabelled) / p(row | labelled). Each count starts at 1, so that no label
     gets a weight of 0.
     """
-    distance, counts = _distance(model, labelled), np.ones(len(labelled))
+    distance = kernel_distance(model, labelled) or InputDistance.of(model.schema.points(labelled))
+    counts = np.ones(len(labelled))
     for start in range(0, len(unlabelled), _CHUNK_ROWS):
         distances = distance(model.schema, unlabelled.iloc[start : start + _CHUNK_ROWS])
         last = np.partition(distances, _NEIGHBOURS - 1, axis=1)[:, _NEIGHBOURS - 1, None]
         is_near = distances <= last  # labels that tie, as on a grid, share the row
         counts += _NEIGHBOURS * (is_near / is_near.sum(1, keepdims=True)).sum(0)
     return counts / counts.mean()
-
-
-def _distance(model: LatentModel, labelled: pd.DataFrame) -> Distance:
-    """The distance to the `labelled` rows under the first Gaussian process's kernel, which favours relevant inputs.
-
-    A model with no such view gets a distance that treats all inputs alike.
-    """
-    for view in model.views.members:
-        if isinstance(view.predictor, ProcessPredictor):
-            return KernelDistance(view.predictor, model.schema.features(labelled))
-    return InputDistance.of(model.schema.points(labelled))

@@ -15,6 +15,7 @@ from probdicom.labels.likelihood import Likelihood
 from probdicom.labels.observations import Observations
 from probdicom.minimums import needed_for
 from probdicom.model.calibration import Calibration
+from probdicom.model.distances import hash_rows
 from probdicom.model.latent import Latent, LatentModel
 from probdicom.model.matching import SiblingRule
 from probdicom.model.predictive import ByRow, Distribution, Predictive
@@ -189,5 +190,5 @@ def held_out_or_fitted(model: LatentModel, residuals: Residuals, table: pd.DataF
 
 def _fingerprints(inputs: np.ndarray) -> pd.Series:
     """A hash of each row of standardised `inputs`, which their last digits do not change."""
-    rounded = np.c_[np.zeros(len(inputs)), inputs.astype(np.float32)].round(5) + 0.0  # adding 0 turns −0 into 0
-    return pd.util.hash_pandas_object(pd.DataFrame(rounded), index=False)
+    at_least_one_column = np.c_[np.zeros(len(inputs)), inputs.astype(np.float32)]
+    return pd.Series(hash_rows(at_least_one_column.round(5)))
