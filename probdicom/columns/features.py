@@ -38,7 +38,7 @@ class FeatureMap:
     scores: np.ndarray  # (inputs, knots): the standardised normal score at each knot
     axes: np.ndarray  # (axes, inputs): the principal axes
     gains: np.ndarray  # (axes + 1,): whitening's factor along each axis, and then along every other direction
-    logarithms: Logarithms = field(default_factory=Logarithms)  # are taken first
+    logarithms: Logarithms = field(default_factory=Logarithms)  # are applied before all of the above
 
     @classmethod
     def fit(cls, X: np.ndarray, logarithms: Logarithms | None = None) -> "FeatureMap":

@@ -23,7 +23,7 @@ class Logarithms:
     """Maps some columns of a matrix by x → ±log(1 + |x − edge| / width), with the sign of x − edge."""
 
     columns: np.ndarray = field(default_factory=partial(np.empty, 0, np.int64))
-    edges: np.ndarray = field(default_factory=partial(np.empty, 0))  # the end of each at which its values crowd
+    edges: np.ndarray = field(default_factory=partial(np.empty, 0))  # each one's short-tailed end
     widths: np.ndarray = field(default_factory=partial(np.empty, 0))
 
     @classmethod

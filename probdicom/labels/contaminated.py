@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from probdicom.columns.missing_codes import looks_like_code
 from probdicom.labels.censoring import evenly_spread
 from probdicom.labels.likelihood import Likelihood, MixtureModel
 from probdicom.labels.observations import Bounds, Observations
@@ -13,6 +14,7 @@ from probdicom.labels.observations import Bounds, Observations
 MAX_WILD_SHARE = 0.2  # more labels than this are a second population, which the intervals should cover
 _MIN_GAP = 0.75  # between a wild label and the regular ones, as a share of their range
 MIN_SLIP_FACTOR = 20  # between a slip of one decimal place, which skewed labels hide, and a slip of two
+_MIN_CODE_FACTOR = 5  # the same, where most labels are alike: among 0 and 1, a 9 is suspect
 _MAX_PROPOSALS = 3  # each costs a quick regression
 
 
@@ -86,11 +88,14 @@ def outlying_values(y: np.ndarray, masses: tuple[float, ...]) -> Iterator[np.nda
     values = np.sort(y[~np.isin(y, masses)])
     most = int(MAX_WILD_SHARE * len(values))
     if masses:
-        yield from _far_from(masses[0], y)
+        yield from _far_from(masses[0], y, MIN_SLIP_FACTOR)
+    # Beside skewed amounts −99 is not far from the rest, but it alone has the wrong sign.
+    if len(negative := np.unique(y[y < 0])) == 1 and looks_like_code(negative[0]) and np.mean(y < 0) <= MAX_WILD_SHARE:
+        yield negative
     if not most:
         return
     if values[most] == values[-1 - most]:  # most of them are the same, so they have no range to measure a gap by
-        yield from _far_from(values[most], y)
+        yield from _far_from(values[most], y, _MIN_CODE_FACTOR)
         if not masses:  # a wild label, such as −999 among amounts, may have hidden that this value is a bound
             yield from outlying_values(y, (values[most],))
         return
@@ -108,13 +113,13 @@ def outlying_values(y: np.ndarray, masses: tuple[float, ...]) -> Iterator[np.nda
         yield np.r_[values[:low], values[len(values) - high :]]
 
 
-def _far_from(usual: float, y: np.ndarray) -> Iterator[np.ndarray]:
-    """The few labels, if any, that are many times as far from the `usual` one as all others, as 99 is among 0 and 1."""
+def _far_from(usual: float, y: np.ndarray, factor: float) -> Iterator[np.ndarray]:
+    """The few labels, if any, that are over `factor` times as far from the `usual` one as all others."""
     others = y[y != usual]
     distances, counts = (each[::-1] for each in np.unique(np.abs(others - usual), return_counts=True))
-    jumps = np.flatnonzero(distances[:-1] > MIN_SLIP_FACTOR * distances[1:])
+    jumps = np.flatnonzero(distances[:-1] > factor * distances[1:])
     values_beyond, labels_beyond = jumps + 1, counts.cumsum()[jumps]
-    # A code may stand in more rows than there are amounts among zeros, so its repeats count only against all labels.
+    # A repeated code counts once against the `others`, which may be few, and with every repeat against all labels.
     are_few = values_beyond <= MAX_WILD_SHARE * (values_beyond + len(others) - labels_beyond)
     if len(jumps := jumps[are_few & (labels_beyond <= MAX_WILD_SHARE * len(y))]):
         yield others[np.abs(others - usual) >= distances[jumps[-1]]]

@@ -53,7 +53,8 @@ class Hurdle(Gaussian):
         return Gaussian(self.inner_link, self.bounds)
 
     def fit_mixture(self, mean: np.ndarray, std: np.ndarray, y: np.ndarray, weight: np.ndarray) -> MixtureModel:
-        chances, remaining = [], np.full(len(y), True)
+        max_std = float(np.ptp(self.to_latent(y))) / 2 or np.inf
+        chances, remaining, std = [], np.full(len(y), True), std.clip(max=max_std)
         for mass in self.masses:
             latent = float(self.to_latent(np.array(mass)))
             side = -1 if mass == self.bounds[0] else 1
@@ -63,7 +64,7 @@ class Hurdle(Gaussian):
         inner = self.between_masses.to_latent(y[remaining])
         spread = float(np.abs(self.to_latent(y[:, None]) - inner.mean()).mean()) if remaining.any() else 1.0
         size = Size.fit(mass_chances[:, remaining], mean[remaining], std[remaining], inner, weight[remaining], spread)
-        return HurdleRegression(tuple(chances), size, float(np.quantile(std, _USUAL_SHARE)))
+        return HurdleRegression(tuple(chances), size, float(np.quantile(std, _USUAL_SHARE)), max_std)
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class Size:
     intercepts: np.ndarray  # α, in those units
     slopes: np.ndarray  # β
     log_scales: np.ndarray  # the log deviation where that mass is nearly certain
-    power: float = 1.0  # of the consensus's deviation, to which the label's is proportional where no mass is likely
+    power: float = 1.0  # where no mass is likely, the label's deviation is the consensus's to this power
 
     @classmethod
     def unfitted(cls, masses: int) -> "Size":
@@ -174,8 +175,10 @@ class HurdleRegression:
     chances: tuple[Chance, ...]
     size: Size
     usual_std: float = np.inf  # any more variance than this, as from a missing input, is uncertainty about μ itself
+    max_std: float = np.inf  # half of the labels' range, which no distribution within that range exceeds
 
     def __call__(self, mean: np.ndarray, std: np.ndarray) -> Mixture:
+        std = std.clip(max=self.max_std)
         chances, loc, scale = self._given_mean(mean, std.clip(max=self.usual_std))
         if (rows := std > self.usual_std).any():
             mean_std = np.sqrt(std[rows] ** 2 - self.usual_std**2)

@@ -18,6 +18,8 @@ from torch import Tensor
 from probdicom.labels.censoring import Censored, truncated_draws, truncated_moments
 from probdicom.labels.observations import Bounds, Observations
 
+_MASS_WIDTH = 0.1  # in deviations of the latent value
+
 
 class Mixture(NamedTuple):
     """Each row's label is one of the likelihood's `masses`, or else has a latent value of about `loc` ± `scale`."""
@@ -111,6 +113,10 @@ class Likelihood(ABC):
         """The labels as `log_prob` takes them: latent values in the views' units, of which a wild one has no weight."""
         is_wild = self.is_wild(labels.y)
         z = np.where(is_wild, 0.0, (self.to_latent(labels.y) - loc) / scale)
+        # Trees can predict the labels at a mass exactly. That has an unbounded likelihood, and would win them all the
+        # weight. So those labels are dequantised: they are put a little above and below the mass in turn.
+        at_mass = np.isin(labels.y, self.masses)
+        z = z + _MASS_WIDTH * at_mass * (-1) ** at_mass.cumsum()
         weight = np.where(is_wild, 0.0, labels.weight)
         return Observations(z, labels.side, weight / weight[~is_wild].mean())
 

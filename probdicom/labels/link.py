@@ -15,7 +15,7 @@ from probdicom.numerics import loc_and_scale
 _MIN_SKEWNESS = 0.7  # milder skew is left to the views, and saves the time of trying links
 _POLES = 8  # candidates at each end, from nearly a logarithm to nearly a line
 _CURVE_MARGIN = 1.0  # deviations of the latent value: how far a curve goes on past the largest label to be expected
-_MAX_CURVE_MARGIN = 1.5  # in z itself, a factor of 4.5: labels that span many orders of magnitude need no more
+_MAX_CURVE_MARGIN = 1.5  # caps that margin, in units of z: under a logarithm it is a factor of 4.5 in the label
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class Calibration:
         larger. So it leaves the mean where it is.
         """
         chances, loc, scale = self.mixture(latent.mean, latent.std)
-        # Beside a mass, a label's spread may far exceed its latent value's. Extrapolation widens only that part.
+        # Beside a mass, a label's spread may far exceed its latent value's. Only the latter's variance is widened.
         latent_share = (latent.std / scale).clip(max=1) ** 2
         widening = np.sqrt(1 + latent_share * (latent.widening**2 - 1))
         if likelihood.is_linear:

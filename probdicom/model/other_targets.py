@@ -108,7 +108,7 @@ class InformedModels:
             for for_siblings, first, second in rivals:
                 before, after = (each.in_label_units(each.residuals) for each in (first, second))
                 before, after = before.take(has_other[before.rows]), after.take(has_other[after.rows])
-                if _absolute_error(after) < _absolute_error(before):  # one large error would decide between the RMSEs
+                if _absolute_error(after) < _absolute_error(before):  # not the RMSE, which one error can dominate
                     model = InformedModel.of(index, second, first, after.rmse / before.rmse, y)
                     models.append(replace(model, for_siblings=for_siblings))
         return cls(tuple(models))
@@ -129,7 +129,7 @@ class InformedModels:
     def error_ratios(self, y: np.ndarray) -> np.ndarray:
         ratios = np.ones(y.shape)
         for informed in (model for model in self.models if not model.for_siblings):
-            ratios[_has_other(y, informed.target), informed.target] = informed.rmse_ratio
+            ratios[_has_other(y, informed.target), informed.target] = min(informed.rmse_ratio, 1)
         return ratios
 
 

@@ -12,7 +12,7 @@ from probdicom.numerics import root_mean_square
 
 _CHUNK_ROWS = 4096  # so that a matrix of quadrature nodes by rows stays in the cache
 _BISECTIONS = 20  # find a shift to a hundred thousandth of a deviation
-_WIDENINGS = 4  # are tried for a row, each by the root of the last one's factor
+_WIDENINGS = 4  # attempts for each row; a retry takes the square root of the factor, and the last one stands
 _TINY = 1e-300  # the nearest to 0 that a link can still divide by
 _CONDITIONAL_SHARES = (np.arange(256) + 0.5) / 256
 
@@ -41,7 +41,7 @@ class Predictive:
         """The distribution at a larger latent `scale`, shifted so that the label's mean stays.
 
         At the same mean, a very wide distribution gathers at the bound, and its whole interval moves there. A row whose
-        interval would lose an end in that way is widened by less.
+        interval would then no longer contain the original one is widened by less.
         """
         loc, scale, ends = self.loc.copy(), scale.copy(), self.errors.interval(USUAL_LEVEL)[:, None]
         rows = np.flatnonzero(scale != self.scale)

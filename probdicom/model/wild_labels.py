@@ -18,6 +18,7 @@ from probdicom.model.quick_regression import QuickRegression
 from probdicom.model.trials import MAX_ROWS, NO_WEIGHT, Trial, rounding_intervals, try_each
 
 _EVIDENCE_FOR_WILD_LABELS = 5.0  # in nats for all labels: a Bayes factor of 150, which is very strong evidence
+_ONES_THAT_ARE_NO_COUNTS = 20  # counts with a long tail would have shown a 2 or a 3 beside so many ones
 _SLIP_FACTORS = (1e-3, 1e-2, 1e2, 1e3)  # by which a lost decimal point or a wrong metric unit changes a label
 _LOG_FACTOR_SCALE = 3.0  # of the logistic distribution of the log of any other mistake's size
 
@@ -56,7 +57,7 @@ def _slips_of_scale(regular: Sequence[Likelihood], points: Points, labels: Obser
     """The positive labels, if any, that are off their predictions by a far larger factor than all others are.
 
     Among skewed labels, one that is 100 times too large may still lie within the range of the rest. Skewed labels also
-    come close to 0 by themselves, so those that are too large are proposed alone as well.
+    come close to 0 by themselves, so the labels that are too large also make a set of their own.
     """
     positive = np.random.default_rng(0).permutation(np.flatnonzero((labels.y > 0) & (labels.side == 0)))
     if len(regular) == 1 or labels.y.min() < 0 or len(positive) <= 10:
@@ -97,9 +98,17 @@ def _evidence(trials: Sequence[Trial], labels: Observations) -> float:
     unslipped = (best._replace(intervals=best.intervals / np.where(is_wild, factor, 1)) for factor in _SLIP_FACTORS)
     as_slips = [_heavy_tailed_scores(trial, regular_weight) @ wild_weight for trial in unslipped]
     as_unrelated = _unrelated_scores(labels, is_wild) @ weight[is_wild]
-    of_values = np.logaddexp(logsumexp(as_slips, b=1 / len(as_slips)), as_unrelated) - np.log(2)
+    score_of_values = np.logaddexp(logsumexp(as_slips, b=1 / len(as_slips)), as_unrelated) - np.log(2)
     share = wild_weight.sum() / weight.sum()
-    return max(totals) + of_values + wild_weight.sum() * np.log(share) + regular_weight.sum() * np.log1p(-share)
+    score_of_rows = wild_weight.sum() * np.log(share) + regular_weight.sum() * np.log1p(-share)
+    return max(totals) + score_of_rows + score_of_values + _evidence_of_repeats(labels, is_wild, best.likelihood)
+
+
+def _evidence_of_repeats(labels: Observations, is_wild: np.ndarray, likelihood: Likelihood) -> float:
+    """What it says that wild labels repeat a value. A code does; a true label only as often as the others repeat."""
+    others = labels.y[likelihood.is_exact(labels) & ~np.isin(labels.y, likelihood.masses)]
+    repeat_chance = (len(others) - len(np.unique(others)) + 1) / (len(others) + 1)
+    return -float(is_wild.sum() - len(np.unique(labels.y[is_wild]))) * np.log(repeat_chance)
 
 
 def _heavy_tailed_scores(trial: Trial, weight: np.ndarray) -> np.ndarray:
@@ -118,25 +127,27 @@ def _unrelated_scores(labels: Observations, is_wild: np.ndarray) -> np.ndarray:
     That holds for its distance from the other labels. If none of those is negative, it may hold for its ratio instead.
     """
     regular, intervals = labels.y[~is_wild], rounding_intervals(labels)[:, is_wild]
-    orders = [np.arcsinh((intervals - np.median(regular)) / np.ptp(regular))]
+    log_sizes = [np.arcsinh((intervals - np.median(regular)) / np.ptp(regular))]
     if regular.min() >= 0 and regular.max() > 0:
-        orders.append(np.log((intervals / np.median(regular[regular > 0])).clip(1e-300)))
-    low, high = np.stack(orders, 1) / _LOG_FACTOR_SCALE
+        log_sizes.append(np.log((intervals / np.median(regular[regular > 0])).clip(1e-300)))
+    low, high = np.stack(log_sizes, 1) / _LOG_FACTOR_SCALE
     log_masses = log_expit(high) + log_expit(-low) + np.log(-np.expm1(low - high).clip(max=-1e-300))
-    return logsumexp(log_masses, 0, b=1 / len(orders))
+    return logsumexp(log_masses, 0, b=1 / len(log_sizes))
 
 
 def _evidence_needed(contaminated: Likelihood, y: np.ndarray) -> float:
     """The gain in total log score that it takes to call these labels wild.
 
     Beside a mass, the other labels are often too few to rule out a heavy tail. There, labels that lie many times the
-    others' range away need only score better as wild ones. Beside labels of 0 and 1 they are no tail at all.
+    others' range away need only score better as wild ones. If all others are 0 or 1, such labels are always wild.
     """
     is_wild = contaminated.is_wild(y)
-    distance = np.abs(y[is_wild] - np.median(y[~is_wild])).min()
-    if not contaminated.masses or distance <= MIN_SLIP_FACTOR * np.ptp(y[~is_wild]):
-        return _EVIDENCE_FOR_WILD_LABELS
-    return -np.inf if np.isin(y[~is_wild], contaminated.masses).all() else 0.0
+    regular = y[~is_wild]
+    is_far = np.abs(y[is_wild] - np.median(regular)).min() > MIN_SLIP_FACTOR * np.ptp(regular)
+    is_binary = np.isin(regular, contaminated.masses).all()
+    if is_binary and (is_far or (regular != 0).sum() >= _ONES_THAT_ARE_NO_COUNTS):
+        return -np.inf
+    return 0.0 if contaminated.masses and is_far else _EVIDENCE_FOR_WILD_LABELS
 
 
 # Distribution functions in closed form, which are far quicker than SciPy's.

@@ -135,6 +135,14 @@ def test_amounts_that_an_exact_formula_gives_stay_right_far_from_the_labels():
     assert model.predict(np.array([[0, 0], [-6, -6], [9, 9]])).max() < 0.05 * AMOUNTS.max()
 
 
+def test_zeros_that_a_category_decides_do_not_hand_the_trees_all_the_weight():
+    has_amount = LUCK > 0.5
+    table, mean = np.c_[np.exp(SIGNAL), has_amount], has_amount * np.exp(SIGNAL)
+    model = DiCoMRegressor(**QUICK | {"effort": 0.2}).fit(table, np.where(KNOWN, mean * np.exp(0.2 * NOISE), np.nan))
+    assert model.views_["weight"].max() < 0.9
+    assert rmse(model.predict(table[NEW]) - mean[NEW]) < 0.4 * mean.std()
+
+
 def test_mostly_zero_labels_get_the_chances_of_zero_and_of_a_large_value():
     _, y, truth = fitted("mostly zero")
     label = DiCoMRegressor(**QUICK | {"effort": 0.2}).fit(X, y).predictive(X[NEW])
@@ -191,11 +199,21 @@ def test_just_the_wild_labels_are_found(truth, rows, factor):
 
 
 @pytest.mark.parametrize(
-    ("kind", "code"), [("mostly zero", 9999), ("mostly zero", -999), ("zero or one", 99), ("zero or one", -99)]
+    ("kind", "code"),
+    [("mostly zero", 9999), ("mostly zero", -999), ("zero or one", 9), ("zero or one", 99), ("zero or one", -99)],
 )
 def test_a_code_is_found_beside_a_mass(kind, code):
     y = with_values(KINDS[kind][0], [3], code)[KNOWN]
     assert chosen(y).wild == (code,)
+
+
+def test_a_negative_code_is_found_among_amounts_that_dwarf_it():
+    assert chosen(with_values(100 * SKEWED, [3], -99)[KNOWN]).wild == (-99,)
+
+
+def test_a_large_value_is_wild_if_it_repeats_where_no_other_does():
+    once, thrice = (chosen(with_values(SKEWED, rows, 99)[KNOWN]) for rows in (WILD[:1], WILD))
+    assert (once.name, thrice.name) == ("transformed", "contaminated")
 
 
 def test_a_code_is_found_in_as_many_rows_as_there_are_amounts():

@@ -78,7 +78,7 @@ def ridge(X: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
 def _fit(rows: Features, weight: np.ndarray, run: Run) -> Linear:
     """Fit the model to one run's training `rows`, with the categories' random effects unless it is likelier without.
 
-    Those were fitted beside a coarser linear term, so they may hold a part of what this one explains exactly.
+    The effects were fitted with a cruder linear model, and may have absorbed some of the linear trend.
     """
     options = [run.selection.effects, ()] if run.selection.effects else [()]
     return max((_fit_given(effects, rows, weight, run) for effects in options), key=lambda fitted: fitted[0])[1]
