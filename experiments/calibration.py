@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from studies import study
 from studies.calibration.cell import FAMILIES, run
 from studies.scoring import LEVEL
@@ -62,6 +63,7 @@ def figure(results: pd.DataFrame) -> Figure:
         axes.set(xlabel=label, yticks=range(len(families)), yticklabels=families, ylim=(len(families) - 0.5, -0.5))
         if aim == 1:
             axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
             axes.xaxis.set_major_formatter("{x:g}")
     return figure
 
