@@ -1,4 +1,4 @@
-"""Logarithms of skewed inputs, for a label that is itself modelled through a curved link.
+"""Logarithms of skewed inputs, for a label that is itself modelled on a logarithmic scale.
 
 A straight line from a skewed input to the logarithm of the label is exponential growth. In that input's long tail, it
 predicts many times the largest label. A line between the two logarithms is a power law, which is far more common.

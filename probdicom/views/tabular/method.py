@@ -32,6 +32,8 @@ from probdicom.views.tabular.training_set import Fitted, TrainingSet, View, assi
 
 MAX_UNLABELLED = 20_000  # a sample of this size fixes ranks and correlations well enough
 _MAX_CELLS = 20_000_000  # in that sample, so that a wide table's features fit in memory
+# Of a link's slopes at the labels' outer deciles. Under gentler links, logarithms of the inputs raised the error.
+_LOG_SCALE_RATIO = 4
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class DefaultMethod:
             encoded = EncodedTable(features.standard, missing, origins, list(map(str, table)), count)
             specialised: list[View] = [*spectrum_views(encoded, feature_map, seed)]
             # A spectrum's channels must stay on one scale.
-            if not specialised and not any(target.likelihood.is_linear for target in data.targets):
+            if not specialised and all(map(_is_on_log_scale, data.targets)):
                 feature_map = FeatureMap.fit(numbers, Logarithms.fit(numbers[:, : len(origins)]))
                 features = feature_map.transform(numbers, levels)
                 encoded = encoded._replace(x=features.standard)
@@ -112,6 +114,14 @@ class DefaultMethod:
         for view in self.users_views:
             is_regressor = hasattr(view, "predict")
             yield RegressorView(view, labels, target.likelihood, loc, scale) if is_regressor else view
+
+
+def _is_on_log_scale(target: Target) -> bool:
+    """Whether the link is much like a logarithm across the labels, and not a gentle curve or one toward a ceiling."""
+    likelihood = target.likelihood
+    with np.errstate(divide="ignore"):
+        among_small, among_large = likelihood.slope(likelihood.label_at(np.quantile(target.z, [0.1, 0.9])))
+    return not likelihood.is_linear and bool(among_small > _LOG_SCALE_RATIO * among_large)
 
 
 def _fit_each(views: Sequence[Any], data: TrainingSet) -> Iterator[tuple[int, Fitted]]:
