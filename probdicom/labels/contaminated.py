@@ -14,7 +14,7 @@ from probdicom.labels.observations import Bounds, Observations
 MAX_WILD_SHARE = 0.2  # more labels than this are a second population, which the intervals should cover
 _MIN_GAP = 0.75  # between a wild label and the regular ones, as a share of their range
 MIN_SLIP_FACTOR = 20  # between a slip of one decimal place, which skewed labels hide, and a slip of two
-_MIN_CODE_FACTOR = 5  # the same, where most labels are alike: among 0 and 1, a 9 is suspect
+_MIN_CODE_FACTOR = 5  # where most labels are equal, one this many times as far off as any other is suspect
 _MAX_PROPOSALS = 3  # each costs a quick regression
 
 

@@ -18,7 +18,7 @@ from probdicom.model.quick_regression import QuickRegression
 from probdicom.model.trials import MAX_ROWS, NO_WEIGHT, Trial, rounding_intervals, try_each
 
 _EVIDENCE_FOR_WILD_LABELS = 5.0  # in nats for all labels: a Bayes factor of 150, which is very strong evidence
-_ONES_THAT_ARE_NO_COUNTS = 20  # counts with a long tail would have shown a 2 or a 3 beside so many ones
+_MIN_ONES_FOR_BINARY = 20  # counts with a long tail would have shown a 2 or a 3 beside so many ones
 _SLIP_FACTORS = (1e-3, 1e-2, 1e2, 1e3)  # by which a lost decimal point or a wrong metric unit changes a label
 _LOG_FACTOR_SCALE = 3.0  # of the logistic distribution of the log of any other mistake's size
 
@@ -105,7 +105,7 @@ def _evidence(trials: Sequence[Trial], labels: Observations) -> float:
 
 
 def _evidence_of_repeats(labels: Observations, is_wild: np.ndarray, likelihood: Likelihood) -> float:
-    """What it says that wild labels repeat a value. A code does; a true label only as often as the others repeat."""
+    """The log Bayes factor from repeats among wild labels. A code repeats; a true label only as often as others do."""
     others = labels.y[likelihood.is_exact(labels) & ~np.isin(labels.y, likelihood.masses)]
     repeat_chance = (len(others) - len(np.unique(others)) + 1) / (len(others) + 1)
     return -float(is_wild.sum() - len(np.unique(labels.y[is_wild]))) * np.log(repeat_chance)
@@ -145,7 +145,7 @@ def _evidence_needed(contaminated: Likelihood, y: np.ndarray) -> float:
     regular = y[~is_wild]
     is_far = np.abs(y[is_wild] - np.median(regular)).min() > MIN_SLIP_FACTOR * np.ptp(regular)
     is_binary = np.isin(regular, contaminated.masses).all()
-    if is_binary and (is_far or (regular != 0).sum() >= _ONES_THAT_ARE_NO_COUNTS):
+    if is_binary and (is_far or (regular != 0).sum() >= _MIN_ONES_FOR_BINARY):
         return -np.inf
     return 0.0 if contaminated.masses and is_far else _EVIDENCE_FOR_WILD_LABELS
 

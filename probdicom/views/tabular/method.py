@@ -32,7 +32,8 @@ from probdicom.views.tabular.training_set import Fitted, TrainingSet, View, assi
 
 MAX_UNLABELLED = 20_000  # a sample of this size fixes ranks and correlations well enough
 _MAX_CELLS = 20_000_000  # in that sample, so that a wide table's features fit in memory
-# Of a link's slopes at the labels' outer deciles. Under gentler links, logarithms of the inputs raised the error.
+# A link counts as logarithmic if its slope at the labels' first decile is this many times that at their last. Under
+# gentler links, logarithms of the inputs raise the error.
 _LOG_SCALE_RATIO = 4
 
 
@@ -72,9 +73,11 @@ class DefaultMethod:
             specialised: list[View] = [*spectrum_views(encoded, feature_map, seed)]
             # A spectrum's channels must stay on one scale.
             if not specialised and all(map(_is_on_log_scale, data.targets)):
-                feature_map = FeatureMap.fit(numbers, Logarithms.fit(numbers[:, : len(origins)]))
-                features = feature_map.transform(numbers, levels)
-                encoded = encoded._replace(x=features.standard)
+                logarithms = Logarithms.fit(numbers[:, : len(origins)])
+                if len(logarithms.columns):
+                    feature_map = FeatureMap.fit(numbers, logarithms)
+                    features = feature_map.transform(numbers, levels)
+                    encoded = encoded._replace(x=features.standard)
             specialised += latent_views(encoded, column_groups, self.effort, seed, self.device)
         labelled, unlabelled = features.take(np.arange(count)), features.take(slice(count, None))
 
