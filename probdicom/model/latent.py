@@ -2,7 +2,8 @@
 
 Three things decide a row's standard deviation, and `LatentModel` applies them in this order:
 
-1. Missing numbers are imputed several times, and the variance between those draws is added (`imputer.py`).
+1. Missing numbers are imputed several times, and the variance between those draws is added (`imputer.py`). So is a
+   number that is probably mistyped (`wild_cells.py`).
 2. A row outside the labelled range, with an unseen category, far from every labelled row, or predicted beyond every
    exact label, gets an extrapolation error for each view (`novelty.py`). So does a text, a molecule or a photograph
    that is missing or unlike the labelled ones (`embedded_novelty.py`).
@@ -128,12 +129,23 @@ class LatentModel:
             scores, missing_std = self._scores(chunk), self.embedded_novelty.missing_std(chunk)
             lacks_numbers = scores.missing[:, : len(self.schema.coordinates.numeric)].sum(1) > 0
             lacks_numbers |= self.embedded_novelty.needs_draws(chunk)
-            for rows, readings in self._read(self.schema.time_clamp.transform(chunk), lacks_numbers):
+            if lacks_numbers.any():
+                self.schema.features(
+                    chunk.iloc[lacks_numbers]
+                )  # an encoding that takes no missing numbers refuses them
+            as_read = self._without_wild_cells(self.schema.time_clamp.transform(chunk), scores.wild)
+            for rows, readings in self._read(as_read, lacks_numbers | (scores.wild >= 0)):
                 positions.append(start + rows)
                 readings = with_columns(readings, self.consensus.prior_inputs.columns, chunk, rows)
                 extrapolation_std = self.novelty.extrapolation_std(scores.take(rows), readings, follows_trends)
                 results.append(compute(readings, np.hypot(extrapolation_std, missing_std[rows, None])))
         return np.concatenate(results)[np.concatenate(positions).argsort()]
+
+    def _without_wild_cells(self, table: pd.DataFrame, wild: np.ndarray) -> pd.DataFrame:
+        """`wild` is the rows' `NoveltyScores.wild`."""
+        if (wild < 0).all():
+            return table
+        return self.schema.masked(table, wild[:, None] == np.arange(len(self.schema.coordinates.columns)))
 
     def _chunks(self, table: pd.DataFrame, action: str, verbose: bool) -> Iterator[tuple[int, pd.DataFrame]]:
         """Consecutive parts of `table`, each with the position of its first row."""
@@ -153,7 +165,6 @@ class LatentModel:
         incomplete = np.flatnonzero(lacks_numbers)
         batches = np.array_split(incomplete, 1 + len(incomplete) * len(self.imputer.donors) // _CHUNK_ROWS)
         for rows in filter(len, batches):
-            self.schema.features(table.iloc[rows])  # an encoding that takes no missing numbers refuses them here
             pilot = self._imputed(table.iloc[rows], list(self.imputer.pilot_draws))
             readings = read_draws(self.views, pilot)
             needs_all = self.imputer.needs_all_draws(pilot, readings)

@@ -12,6 +12,7 @@ from sklearn.metrics import euclidean_distances
 from probdicom.columns.coordinates import Points
 from probdicom.model.covariance import Covariance, complete_rows, reference_rows
 from probdicom.model.extrapolation import TREND_ERROR_SHARE, UNKNOWN_DISTANCE, beyond, trends_and_effects
+from probdicom.model.wild_cells import chance_of_wild
 from probdicom.numerics import soft_clip
 from probdicom.views.protocol import Readings
 
@@ -32,13 +33,14 @@ class NoveltyScores(NamedTuple):
     missing: np.ndarray  # (rows, coordinates): what a row lacks, if the labelled rows seldom lack as much
     unseen: np.ndarray  # a column with a category that no labelled row has
     outside: np.ndarray  # the column that lies furthest outside the labelled range
+    wild: np.ndarray  # that same column, if its cell is probably mistyped; the views then do without it
     isolated: np.ndarray  # for a row that is far from every labelled one, the column that adds most to that
     label_shift: np.ndarray  # how far the label may have moved out there, in its standard deviations
 
     @classmethod
     def none(cls, points: Points) -> "NoveltyScores":
         no_column = np.full(len(points.z), -1)
-        return cls(np.zeros_like(points.missing), no_column, no_column, no_column, np.zeros(len(no_column)))
+        return cls(np.zeros_like(points.missing), no_column, no_column, no_column, no_column, np.zeros(len(no_column)))
 
     def take(self, rows: np.ndarray) -> "NoveltyScores":
         return NoveltyScores(*(field[rows] for field in self))
@@ -119,17 +121,23 @@ class Novelty:
         new_values = (excess.max(0) > 0) & (self.limits[0] == self.limits[1])
         too_many_new = new_values * (new_values.sum(1) > self.max_new_values)[:, None]
         distance, farthest_column = self._distance(z)
+        past_margins = (excess - self.margins[:, None]).clip(0)
+        outside = _highest(past_margins.max(0) + too_many_new)
+        wild_chance = self._wild_chance(z, outside, past_margins > 0)
 
         # The label may have moved along a trend, by an unknown category's effect, or with the distance: by the most.
         not_imputed = missing[:, :numeric] & ~self.imputable
         along_trends = (soft_clip(excess.max(0)) + UNKNOWN_DISTANCE * not_imputed) * self.trends
         by_categories = UNKNOWN_DISTANCE * (unseen | missing[:, numeric:]) * self.effects
         with_distance = 0.5 * np.log(distance.clip(1))
+        is_wild = wild_chance > 0.5
+        along_trends[is_wild, outside[is_wild]] *= np.sqrt(1 - wild_chance[is_wild])  # it may yet be right
         unseen[:, list(self.usually_unseen)] = False  # the held-out errors have checked those intervals
         return NoveltyScores(
             missing,
             unseen=_highest(np.c_[np.zeros(z.shape), unseen * (1 + self.effects)]),
-            outside=_highest((excess - self.margins[:, None]).max(0).clip(0) + too_many_new),
+            outside=outside,
+            wild=np.where(is_wild, outside, -1),
             isolated=np.where(distance > 1, farthest_column, -1),
             label_shift=np.c_[along_trends, by_categories, with_distance].max(1),
         )
@@ -158,6 +166,7 @@ class Novelty:
             (scores.isolated, "unlike any labelled row, most of all in "),
             (scores.unseen, "unseen category in "),
             (scores.outside, "outside the labelled range of "),
+            (scores.wild, "left out a value that is probably mistyped, in "),
         ):
             reasons[coordinate >= 0] = reason + spelt[columns[coordinate[coordinate >= 0]]]
         for row in np.flatnonzero(scores.missing.any(1) & (scores.outside < 0)):
@@ -165,6 +174,19 @@ class Novelty:
             more = f" and {len(lacked) - _NAMED_COLUMNS} more" if len(lacked) > _NAMED_COLUMNS else ""
             reasons[row] = f"missing {', '.join(lacked[:_NAMED_COLUMNS])}{more}, unlike the labelled rows"
         return reasons
+
+    def _wild_chance(self, z: np.ndarray, outside: np.ndarray, is_past: np.ndarray) -> np.ndarray:
+        """The probability that each row's cell in the column `outside` is mistyped.
+
+        `is_past` says which cells lie past the margin at each end. Shape: (2, rows, columns). The chance is 0 for a row
+        with several such cells, and at an end that has no margin because many unlabelled rows pass it too.
+        """
+        may_be_wild = (self.margins > 0) & self.imputable
+        rows = np.flatnonzero((is_past.sum((0, 2)) == 1) & (is_past & may_be_wild[:, None]).any((0, 2)))
+        chance = np.zeros(len(z))
+        if len(rows):
+            chance[rows] = chance_of_wild(z[rows], outside[rows], self.covariance, len(self.neighbours))
+        return chance
 
     def _distance(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Mahalanobis distance to the nearest labelled row, in radii, and the column that adds most to it.

@@ -39,7 +39,8 @@ def test_each_kind_of_unlike_row_is_named_and_few_others_are():
     usual = {"length": 2.0, "width": 2.0, "depth": 2.0, "cut": "good", "found": pd.Timestamp("2020-06-01")}
     odd = {
         "": {"cut": " GOOD"},
-        "outside the labelled range of 'length'": {"length": 9.0},
+        "outside the labelled range of 'length'": {"length": 9.0, "width": 8.0, "depth": 8.0},
+        "left out a value that is probably mistyped, in 'length'": {"length": 20.0},
         "outside the labelled range of 'found'": {"found": pd.Timestamp("2022-01-01")},
         "unseen category in 'cut'": {"cut": "ideal"},
         "missing 'depth', 'cut', unlike the labelled rows": {"depth": np.nan, "cut": None},
