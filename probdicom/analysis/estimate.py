@@ -14,6 +14,7 @@ from scipy.special import expit, exprel, logit, ndtri, stdtrit
 from probdicom.analysis.exceedance import Chances, Recalibration, cluster_design_effect
 from probdicom.analysis.fill import chance_above
 from probdicom.analysis.prediction_powered import ENOUGH_LABELS, Means, Rows, half_corrected, unlabelled_means
+from probdicom.analysis.shared_extrapolation import SharedExtrapolation
 from probdicom.labels.observations import Bounds
 from probdicom.model.latent import Latent
 from probdicom.model.residuals import Residuals
@@ -82,6 +83,7 @@ class Population:
     wild: dict[int, float] = field(default_factory=dict)  # the row of each wild label, and what the model expects there
     exceedance: Exceedance | None = None  # if the rows above a limit are to be counted
     selected: bool = False  # whether the labels seem chosen for their values, as by a search for the best rows
+    extrapolation: SharedExtrapolation = field(default_factory=SharedExtrapolation)
 
     @classmethod
     def of(
@@ -95,11 +97,13 @@ class Population:
             )
         unlabelled = table.iloc[np.isnan(y)]
         (predicted, std, skewness, chances), is_novel, singleton_share = np.empty((4, 0)), np.empty(0, bool), 0.0
+        extrapolation = SharedExtrapolation()
         if len(unlabelled):
             predictive = model.predict(unlabelled, verbose)
             (predicted, std), skewness = predictive.moments(), predictive.skewness()
             chances = chances if limit is None else chance_above(predictive, limit)
-            is_novel = model.latent.novelty_scores(unlabelled, verbose).is_novel
+            scores = model.latent.novelty_scores(unlabelled, verbose)
+            is_novel, extrapolation = scores.is_novel, SharedExtrapolation.of(model.latent, unlabelled, scores.outside)
             codes = pd.DataFrame(model.latent.schema.points(table.iloc[~np.isnan(y)]).codes)
             singleton_share = np.any([~codes[column].duplicated(keep=False) for column in codes], 0).mean()
         exceedance = None if limit is None else Exceedance.of(model, table, y, limit, chances)
@@ -121,6 +125,7 @@ class Population:
             expected,
             exceedance,
             model.calibration.selected,
+            extrapolation,
         )
 
     def estimates(self, by: pd.Index | None, level: float, weight: np.ndarray) -> pd.DataFrame:
@@ -155,9 +160,13 @@ class Population:
         unlabelled_weight = total_of(unlabelled)
         means, from_labels_alone = self._unlabelled_means(domain, len(names), weight)
         total = total_of(np.nan_to_num(self.y)) + unlabelled_weight * means.loc
+        unchecked_std = np.hypot(  # of the errors that no held-out label can show
+            self._censoring_std(domain, weight, unlabelled_weight),
+            self.extrapolation.std_of_totals(self.std, weight[unlabelled], domain[unlabelled], len(names)),
+        )
         margin = np.hypot(
             unlabelled_weight * means.scale * stdtrit(means.freedom, (1 + level) / 2),
-            self._censoring_std(domain, weight, unlabelled_weight) * ndtri((1 + level) / 2),
+            unchecked_std * ndtri((1 + level) / 2),
         )
         # What is not known exactly lies within the bounds, whatever a symmetric interval says.
         exact, inexact_weight = total_of(np.where(unlabelled | censored, 0, self.y)), total_of(unlabelled | censored)
@@ -224,6 +233,10 @@ class Population:
         whole = Recalibration.of_table(labels.take(counted), is_above[counted], design_effect, random)
 
         labels_in, known_in = _split(counted, domain[held_out.rows]), _split(~np.isnan(self.y) & (weight > 0), domain)
+        unlabelled = np.isnan(self.y)
+        shared_std = self.extrapolation.std_of_counts(
+            above.of_rows[unlabelled], weight[unlabelled], domain[unlabelled], domains
+        )
         for index, rows in open_in.items():
             chances, recalibration = Chances(above.of_rows[rows], weight[rows]), whole
             if from_labels_alone[index]:
@@ -233,7 +246,10 @@ class Population:
             elif domains > 1:
                 own = labels_in.get(index, rows[:0])
                 recalibration = whole.of_domain(labels.take(own), is_above[own], design_effect, random)
-            yield recalibration.weight_above(chances, design_effect, random)
+            draws = recalibration.weight_above(chances, design_effect, random)
+            if shared_std[index]:
+                draws = random.normal(draws, shared_std[index]).clip(0, weight[rows].sum())
+            yield draws
 
     def _skewness(self, domain: np.ndarray, domains: int, weight: np.ndarray, std: np.ndarray) -> np.ndarray:
         """The skewness of the error in each domain's mean, whose standard error is `std`.

@@ -8,9 +8,10 @@ import pytest
 from held_out_errors import residuals
 from scipy import stats
 
-from probdicom import DiCoMRegressor
+from probdicom import DataWarning, DiCoMRegressor
 from probdicom.analysis.estimate import CensoredErrors, Population
 from probdicom.analysis.prediction_powered import Rows, unlabelled_means
+from probdicom.analysis.shared_extrapolation import SharedExtrapolation
 
 
 def population(y, predicted, labels, group=None):
@@ -177,3 +178,26 @@ def test_bad_arguments_are_named(fitted):
     ]:
         with pytest.raises(ValueError, match=message):
             model.estimate(**{"X": X, "y": y} | arguments)
+
+
+def test_rows_beyond_one_end_of_the_labels_share_their_error_in_a_total_and_in_a_count():
+    random = np.random.default_rng(0)
+    widening, column, chance = random.uniform(1, 3, 200), np.arange(200) % 2, np.full(200, 0.5)
+    shared = SharedExtrapolation(np.arange(200), column, widening)
+    errors = random.normal(size=(5000, 2))[:, column] * np.sqrt(widening**2 - 1)  # each row's other error has std 1
+    one_domain = np.ones(200), np.zeros(200, int), 1
+    assert shared.std_of_totals(widening, *one_domain) == pytest.approx(errors.sum(1).std(), rel=0.03)
+    # A count is bounded, so its deviation is less than half of the range that one deviation of the error spans.
+    assert 1 < shared.std_of_counts(chance, *one_domain) / stats.norm.cdf(errors).sum(1).std() < 1.35
+
+
+def test_the_mean_of_a_table_is_not_stated_precisely_where_the_labels_reach_only_part_of_a_trend(hasty):
+    random = np.random.default_rng(0)
+    x = np.r_[random.uniform(0, 1, 60), random.uniform(0, 1.5, 240)]
+    truth = np.minimum(x, 0.5 + x / 2) + random.normal(0, 0.02, 300)  # the slope halves where the labels end
+    y = np.where(np.arange(300) < 60, truth, np.nan)
+    model = DiCoMRegressor(effort=0.02, random_state=0).fit(x[:, None], y)
+    with pytest.warns(DataWarning, match="too unlike"):
+        found = model.estimate(x[:, None], y, above=1.2).loc["all"]
+    assert found.lower < truth.mean() < found.upper < 1.2 * truth.mean()
+    assert found.count_above_lower <= (truth > 1.2).sum() <= found.count_above_upper

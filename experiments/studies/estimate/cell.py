@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 
 from probdicom import DiCoMRegressor
 from probdicom.analysis.estimate import NO_PROMISE, CensoredErrors, Population
+from probdicom.analysis.shared_extrapolation import SharedExtrapolation
 from probdicom.model.residuals import Residuals
 from studies.ablation import target_model
 from studies.estimate import counts
@@ -101,7 +102,8 @@ def fit_and_predict(dataset: str, seed: int, rows: int, labels: int, effort: flo
     unlabelled = [fitted.predicted, fitted.std, fitted.skewness, fitted.is_novel]
     limits = counts.check(model, X, known, y, TABLES[dataset].by, seed)
     flags = {"lonely": fitted.singleton_share, "selected": fitted.selected}
-    return _as_json(held_out, unlabelled) | flags | {"limits": limits}
+    extrapolation = [values.tolist() for values in fitted.extrapolation]
+    return _as_json(held_out, unlabelled) | flags | {"limits": limits, "extrapolation": extrapolation}
 
 
 def intervals(cell: dict[str, Any], rows: int) -> pd.DataFrame:
@@ -115,6 +117,8 @@ def intervals(cell: dict[str, Any], rows: int) -> pd.DataFrame:
     known = _keep_labels(y, held_out.rows)
     none_censored = CensoredErrors(np.zeros(len(y)), np.zeros(len(y)))
     flags = {"singleton_share": cell.get("lonely", 0), "selected": cell.get("selected", False)}
+    if any(saved := cell.get("extrapolation", [])):
+        flags["extrapolation"] = SharedExtrapolation(*map(np.array, saved))
     table = Population(known, none_censored, held_out, predicted, std, skewness, is_novel, **flags)
     all_predictions = np.empty(len(y))
     all_predictions[np.isnan(known)] = predicted
