@@ -25,14 +25,16 @@ _INNER_LEVELS, _OUTER_LEVELS = (0.8, 0.5), (0.95, 0.99)  # that are conformal to
 _MIN_ERRORS_BETWEEN = 4  # two such levels, and beyond the last; with fewer, the density there would be noise
 _MIN_STRETCH = 0.2  # of the usual one, so that ties among the errors make no spike in the density
 _TAIL_KNOTS = 20
+_SIDES = np.array([-1, 1])
+_PRIOR_ERRORS_BEYOND = 15  # an interval's ends, at which their own lopsidedness counts half
 _NORMAL_NODES = np.linspace(-6, 6, 73)  # for expectations; they miss 0.1 % of the variance of the heaviest tail
 
 
 @dataclass(frozen=True)
 class ErrorDistribution:
     df: float
-    t_knots: np.ndarray  # above 0 and ascending; the stretch is odd, and proportional beyond the last
-    score_knots: np.ndarray  # what each is stretched to
+    t_knots: np.ndarray  # above 0 and ascending; the stretch is proportional beyond the last
+    score_knots: np.ndarray  # (2, knots): the sizes that ∓ each is stretched to; or (knots,), for both sides
     loc: float = 0.0
     scale: float = 1.0
     skew: float = 0.0
@@ -61,13 +63,13 @@ class ErrorDistribution:
         return self.fit(errors, group, weight, self.is_centred)
 
     def cdf(self, error: np.ndarray) -> np.ndarray:
-        return stdtr(self.df, _odd_map(self.score_knots, self.t_knots, self._score(error))[0])
+        return stdtr(self.df, self._undo_stretch(self._score(error))[0])
 
     def icdf(self, share: np.ndarray) -> np.ndarray:
-        return self._error(_odd_map(self.t_knots, self.score_knots, stats.t.ppf(share, self.df))[0])
+        return self._error(self._stretch(stats.t.ppf(share, self.df)))
 
     def log_prob(self, error: np.ndarray) -> np.ndarray:
-        t, slope = _odd_map(self.score_knots, self.t_knots, self._score(error))
+        t, slope = self._undo_stretch(self._score(error))
         return stats.t.logpdf(t, self.df) + np.log(slope * self._score_slope(error))
 
     def interval(self, level: float) -> np.ndarray:
@@ -79,7 +81,7 @@ class ErrorDistribution:
         """Errors and weights whose weighted sum of any function is its expectation."""
         weights = stats.norm.pdf(_NORMAL_NODES)
         t = -np.sign(_NORMAL_NODES) * stdtrit(self.df, ndtr(-np.abs(_NORMAL_NODES)))  # exactly symmetric
-        return self._error(_odd_map(self.t_knots, self.score_knots, t)[0]), weights / weights.sum()
+        return self._error(self._stretch(t)), weights / weights.sum()
 
     def _error(self, score: np.ndarray) -> np.ndarray:
         return self.loc + self.scale * np.sinh(np.arcsinh(score) + self.skew)
@@ -94,6 +96,19 @@ class ErrorDistribution:
         errors, weights = self.quadrature
         return replace(self, loc=self.loc - float(weights @ errors))
 
+    def _stretch(self, t: np.ndarray) -> np.ndarray:
+        lower, upper = (_odd_map(self.t_knots, knots, t)[0] for knots in self._knots_by_side)
+        return np.where(t < 0, lower, upper)
+
+    def _undo_stretch(self, score: np.ndarray) -> np.ndarray:
+        """The value of t at each `score`, and its derivative. Shape: (2, ...)."""
+        lower, upper = (_odd_map(knots, self.t_knots, score) for knots in self._knots_by_side)
+        return np.where(score < 0, lower, upper)
+
+    @property
+    def _knots_by_side(self) -> np.ndarray:
+        return np.broadcast_to(self.score_knots, (2, len(self.t_knots)))
+
     def _with_gaussian_tails(self, errors: np.ndarray) -> "ErrorDistribution":
         """With tails that fall off like a Gaussian's beyond the largest of the `errors`.
 
@@ -103,33 +118,42 @@ class ErrorDistribution:
         normal = np.linspace(start, _NORMAL_NODES[-1] + 1, _TAIL_KNOTS)
         t = -stdtrit(self.df, ndtr(-normal))
         inner = self.t_knots < 0.999 * t[0]
-        t_knots, score_knots = self.t_knots[inner], self.score_knots[inner]
-        score = _odd_map(self.t_knots, self.score_knots, t[:1])[0].item()
+        t_knots, score_knots = self.t_knots[inner], self.score_knots[:, inner]
+        sizes = _SIDES * self._stretch(_SIDES * t[0])
         if inner.any():
-            lowest = score_knots[-1] + _MIN_STRETCH * (score - score_knots[-1])
-            score = np.clip(np.abs(self._score(errors)).max(), lowest, score)
-        return replace(self, t_knots=np.r_[t_knots, t], score_knots=np.r_[score_knots, score * normal / start])
+            lowest = score_knots[:, -1] + _MIN_STRETCH * (sizes - score_knots[:, -1])
+            sizes = np.clip(np.abs(self._score(errors)).max(), lowest, sizes)
+        return replace(self, t_knots=np.r_[t_knots, t], score_knots=np.c_[score_knots, np.outer(sizes, normal / start)])
 
     def _calibrated(self, errors: np.ndarray, group: np.ndarray, weight: np.ndarray) -> "ErrorDistribution":
         """With a knot at the usual level, and at each other level that has enough errors on both sides of it."""
-        count, sizes = len(errors), np.abs(self._score(errors))
+        count, scores = len(errors), self._score(errors)
         usual = min(USUAL_LEVEL, highest_level(count))
-        t_usual, size_usual = (
-            stdtrit(self.df, (1 + usual) / 2),
-            max(conformal_quantile(sizes, group, weight, usual), 1e-9),
-        )
-        knots = [(t_usual, size_usual)]
+        knots = {usual: (stdtrit(self.df, (1 + usual) / 2), _conformal_ends(scores, group, weight, usual).clip(1e-9))}
         for levels in _INNER_LEVELS, _OUTER_LEVELS:
-            last_level, (last_t, last_size) = usual, knots[0]
+            last_level = usual
             for level in levels:
                 if min(abs(level - last_level), 1 - level) * count > _MIN_ERRORS_BETWEEN - 0.01:
-                    t, size = stdtrit(self.df, (1 + level) / 2), conformal_quantile(sizes, group, weight, level)
-                    nearest = last_size + _MIN_STRETCH * (t - last_t) * last_size / last_t
-                    size = max(size, nearest) if level > usual else float(np.clip(size, 1e-9 * nearest, nearest))
-                    knots.append((t, size))
-                    last_level, last_t, last_size = level, t, size
-        t_knots, score_knots = np.array(sorted(knots)).T
-        return replace(self, t_knots=t_knots, score_knots=score_knots)
+                    last_t, last_ends = knots[last_level]
+                    t, ends = stdtrit(self.df, (1 + level) / 2), _conformal_ends(scores, group, weight, level)
+                    nearest = last_ends + _MIN_STRETCH * (t - last_t) * last_ends / last_t
+                    knots[level] = t, ends.clip(nearest) if level > usual else ends.clip(1e-9 * nearest, nearest)
+                    last_level = level
+        t_knots, score_knots = zip(*(knots[level] for level in sorted(knots)), strict=True)
+        return replace(self, t_knots=np.array(t_knots), score_knots=np.column_stack(score_knots))
+
+
+def _conformal_ends(scores: np.ndarray, group: np.ndarray, weight: np.ndarray, level: float) -> np.ndarray:
+    """How far below and above 0 an interval must reach to hold a share `level` of new scores. Shape: (2,).
+
+    The bulk of the errors decides their skew, and does not show a few labels that all jump the same way. So the ratio
+    of the two ends follows the scores' own quantiles, the more closely the more scores lie beyond those.
+    """
+    ends = _SIDES * np.quantile(scores, (1 + _SIDES * level) / 2, method="inverted_cdf", weights=weight)
+    beyond = (1 - level) * weight.sum() ** 2 / np.square(weight).sum() / design_effect(scores, group)
+    shrinkage = beyond / (beyond + _PRIOR_ERRORS_BEYOND)
+    factors = (ends / ends.mean()) ** shrinkage if (ends > 0).all() else np.ones(2)
+    return factors * conformal_quantile(np.abs(scores) / np.where(scores < 0, *factors), group, weight, level)
 
 
 def conformal_quantile(sizes: np.ndarray, group: np.ndarray, weight: np.ndarray, level: float) -> float:
