@@ -103,7 +103,7 @@ class Population:
             (predicted, std), skewness = predictive.moments(), predictive.skewness()
             chances = chances if limit is None else chance_above(predictive, limit)
             scores = model.latent.novelty_scores(unlabelled, verbose)
-            is_novel, extrapolation = scores.is_novel, SharedExtrapolation.of(model.latent, unlabelled, scores.outside)
+            is_novel, extrapolation = scores.is_novel, SharedExtrapolation.of(model.latent, unlabelled, scores)
             codes = pd.DataFrame(model.latent.schema.points(table.iloc[~np.isnan(y)]).codes)
             singleton_share = np.any([~codes[column].duplicated(keep=False) for column in codes], 0).mean()
         exceedance = None if limit is None else Exceedance.of(model, table, y, limit, chances)

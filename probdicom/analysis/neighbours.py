@@ -55,7 +55,7 @@ def _batches_of_distances(
     # Where columns are embedded, the last of these kernels reads all of them and the table too.
     sums = [view.predictor for view in latent.views.members if isinstance(view.predictor, KernelSum)]
     for batch in gen_batches(len(table), int(np.clip(_BATCH_PAIRS // len(candidates), 1, _BATCH_ROWS))):
-        rows = latent.inputs(latent.schema.time_clamp.transform(table.iloc[batch]))
+        rows = latent.inputs(latent.schema.time_clamp.transform(latent.corrected(table.iloc[batch])))
         if sums:
             yield batch, sums[-1].squared_distances(rows, others)
         else:

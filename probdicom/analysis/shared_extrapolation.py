@@ -1,4 +1,4 @@
-"""The error that rows share when they all lie outside the labelled range of the same column.
+"""The error that rows share when they all lie beyond the same end of a column's labelled range.
 
 If the trend does not go on as the views suppose, all those rows are wrong in the same direction. No held-out label
 shows that error, and no number of rows averages it out.
@@ -11,20 +11,25 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from probdicom.model.latent import LatentModel
+from probdicom.model.novelty import NoveltyScores
 
 
 class SharedExtrapolation(NamedTuple):
     """The rows outside the labelled range. Each field has an entry for each of them."""
 
     rows: np.ndarray = np.empty(0, int)  # their positions among the unlabelled rows
-    column: np.ndarray = np.empty(0, int)  # the one that each lies furthest outside
+    end: np.ndarray = np.empty(0, int)  # numbers the end of a column that each lies furthest beyond
     widening: np.ndarray = np.empty(0)  # the factor on each one's standard deviation
 
     @classmethod
-    def of(cls, model: LatentModel, unlabelled: pd.DataFrame, outside: np.ndarray) -> "SharedExtrapolation":
-        """`outside` is the `NoveltyScores.outside` of the `unlabelled` rows."""
-        rows = np.flatnonzero(outside >= 0)
-        return cls(rows, outside[rows], model.predict(unlabelled.iloc[rows]).widening.clip(1)) if len(rows) else cls()
+    def of(cls, model: LatentModel, unlabelled: pd.DataFrame, scores: NoveltyScores) -> "SharedExtrapolation":
+        """The `scores` are those of the `unlabelled` rows."""
+        rows = np.flatnonzero(scores.outside >= 0)
+        if not len(rows):
+            return cls()
+        outside, column = unlabelled.iloc[rows], scores.outside[rows]
+        is_above = model.schema.points(outside).z[np.arange(len(rows)), column] > 0
+        return cls(rows, 2 * column + is_above, model.predict(outside).widening.clip(1))
 
     def std_of_totals(self, std: np.ndarray, weight: np.ndarray, domain: np.ndarray, domains: int) -> np.ndarray:
         """What it adds to the deviation of each domain's total. The arrays have an entry for each unlabelled row."""
@@ -37,7 +42,7 @@ class SharedExtrapolation(NamedTuple):
         return self._summed((ndtr(above + shared) - ndtr(above - shared)) / 2, weight, domain, domains)
 
     def _summed(self, errors: np.ndarray, weight: np.ndarray, domain: np.ndarray, domains: int) -> np.ndarray:
-        """Errors add up within a column, and their squares across columns."""
-        by_column = np.zeros((domains, self.column.max(initial=0) + 1))
-        np.add.at(by_column, (domain[self.rows], self.column), weight[self.rows] * errors)
-        return np.hypot.reduce(by_column, axis=1)
+        """Errors add up beyond one end, and their squares add up across the ends."""
+        by_end = np.zeros((domains, self.end.max(initial=0) + 1))
+        np.add.at(by_end, (domain[self.rows], self.end), weight[self.rows] * errors)
+        return np.hypot.reduce(by_end, axis=1)

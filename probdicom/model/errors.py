@@ -149,7 +149,8 @@ def _conformal_ends(scores: np.ndarray, group: np.ndarray, weight: np.ndarray, l
     The bulk of the errors decides their skew, and does not show a few labels that all jump the same way. So the ratio
     of the two ends follows the scores' own quantiles, the more closely the more scores lie beyond those.
     """
-    ends = _SIDES * np.quantile(scores, (1 + _SIDES * level) / 2, method="inverted_cdf", weights=weight)
+    shares = [(1 - level) / 2, 0.5, (1 + level) / 2]
+    ends = np.diff(np.quantile(scores, shares, method="inverted_cdf", weights=weight))
     beyond = (1 - level) * weight.sum() ** 2 / np.square(weight).sum() / design_effect(scores, group)
     shrinkage = beyond / (beyond + _PRIOR_ERRORS_BEYOND)
     factors = (ends / ends.mean()) ** shrinkage if (ends > 0).all() else np.ones(2)

@@ -2,8 +2,8 @@
 
 Three things decide a row's standard deviation, and `LatentModel` applies them in this order:
 
-1. Missing numbers are imputed several times, and the variance between those draws is added (`imputer.py`). So is a
-   number that is probably mistyped (`wild_cells.py`).
+1. Missing numbers are imputed several times, and the variance between those draws is added (`imputer.py`). A number
+   that is probably mistyped is treated as missing (`mistyped.py`).
 2. A row outside the labelled range, with an unseen category, far from every labelled row, or predicted beyond every
    exact label, gets an extrapolation error for each view (`novelty.py`). So does a text, a molecule or a photograph
    that is missing or unlike the labelled ones (`embedded_novelty.py`).
@@ -66,7 +66,14 @@ class LatentModel:
         def as_columns(readings: Readings, extrapolation_std: np.ndarray) -> np.ndarray:
             return np.column_stack(self._latent(readings, extrapolation_std))
 
-        return Latent(*self._for_each_row(as_columns, table, verbose).T)
+        mean, std, widening = self._for_each_row(as_columns, table, verbose).T
+        # A mistyped cell may be right after all, so one deviation must reach past the prediction that believes it.
+        rows = np.flatnonzero(widening > 1)
+        if len(rows) and len(rows := rows[self.mistyped(table.iloc[rows]).any(1)]):
+            believed = Latent(*self._for_each_row(as_columns, table.iloc[rows], verbose=False, as_written=True).T)
+            reach = np.abs(believed.mean - mean[rows]) + believed.widened_std
+            widening[rows] = np.maximum(widening[rows], reach / std[rows])
+        return Latent(mean, std, widening)
 
     def predict_with_sensitivity(self, table: pd.DataFrame) -> tuple[Latent, np.ndarray]:
         """The prediction, and the variance that it would gain from a further error of 1 in every view."""
@@ -106,9 +113,33 @@ class LatentModel:
         columns = np.r_[self.schema.coordinates.columns, self.embedded_novelty.positions]
         return self.novelty.cautions(scores, table.columns, columns)
 
+    def mistyped(self, table: pd.DataFrame) -> np.ndarray:
+        """Which cells are probably mistyped, and are ignored. It has the shape of `table`."""
+        return self._in_table(self.novelty.mistyped(self.schema.points(table)), table)
+
+    def corrected(self, table: pd.DataFrame) -> pd.DataFrame:
+        """`table` with what the rest of its row suggests in place of each mistyped cell."""
+        points = self.schema.points(table)
+        if not (mistyped := self.novelty.mistyped(points)).any():
+            return table
+        expected = self.imputer.draws(np.where(mistyped, np.nan, points.z)).mean(0, keepdims=True)
+        without = table.mask(self._in_table(mistyped, table))
+        return self.schema.coordinates.completed(without, np.where(mistyped, expected, np.nan))
+
     def inputs(self, table: pd.DataFrame) -> Inputs:
         """The rows as the views receive them, with nothing imputed."""
         return Inputs(self.schema.features(table), table.isna().to_numpy(), self.schema.blocks(table))
+
+    def _in_table(self, mask: np.ndarray, table: pd.DataFrame) -> np.ndarray:
+        """A `mask` of the numeric coordinates, as one of all the columns of `table`."""
+        spread = np.zeros(table.shape, bool)
+        spread[:, self.schema.coordinates.numeric] = mask
+        return spread
+
+    def _refuse_if_numbers_are_needed(self, incomplete: pd.DataFrame) -> None:
+        """The paper's methods take no missing numbers, and their encoding raises an error that names the column."""
+        if len(incomplete):
+            self.schema.features(incomplete)
 
     def _scores(self, table: pd.DataFrame) -> NoveltyScores:
         return self.embedded_novelty.added_to(self.novelty.scores(self.schema.points(table)), table)
@@ -120,32 +151,32 @@ class LatentModel:
         return Latent(mean, std, np.where(extrapolation_std.any(1), (widened.std / usual.std).numpy(), 1.0))
 
     def _for_each_row(
-        self, compute: Callable[[Readings, np.ndarray], np.ndarray], table: pd.DataFrame, verbose: bool
+        self,
+        compute: Callable[[Readings, np.ndarray], np.ndarray],
+        table: pd.DataFrame,
+        verbose: bool,
+        as_written: bool = False,
     ) -> np.ndarray:
-        """`compute(readings, extrapolation_std)` for all rows of `table`, in their order."""
+        """`compute(readings, extrapolation_std)` for all rows of `table`, in their order.
+
+        With `as_written`, even the cells that are probably mistyped are read.
+        """
         follows_trends = np.array([view.follows_trends for view in self.views.members])
         positions, results = [], []
         for start, chunk in self._chunks(table, "predicting", verbose):
             scores, missing_std = self._scores(chunk), self.embedded_novelty.missing_std(chunk)
             lacks_numbers = scores.missing[:, : len(self.schema.coordinates.numeric)].sum(1) > 0
             lacks_numbers |= self.embedded_novelty.needs_draws(chunk)
-            if lacks_numbers.any():
-                self.schema.features(
-                    chunk.iloc[lacks_numbers]
-                )  # an encoding that takes no missing numbers refuses them
-            as_read = self._without_wild_cells(self.schema.time_clamp.transform(chunk), scores.wild)
-            for rows, readings in self._read(as_read, lacks_numbers | (scores.wild >= 0)):
+            self._refuse_if_numbers_are_needed(chunk.iloc[lacks_numbers])
+            if scores.mistyped.any() and not as_written:
+                chunk = chunk.mask(self._in_table(scores.mistyped, chunk))
+                lacks_numbers |= scores.mistyped.any(1)
+            for rows, readings in self._read(self.schema.time_clamp.transform(chunk), lacks_numbers):
                 positions.append(start + rows)
                 readings = with_columns(readings, self.consensus.prior_inputs.columns, chunk, rows)
                 extrapolation_std = self.novelty.extrapolation_std(scores.take(rows), readings, follows_trends)
                 results.append(compute(readings, np.hypot(extrapolation_std, missing_std[rows, None])))
         return np.concatenate(results)[np.concatenate(positions).argsort()]
-
-    def _without_wild_cells(self, table: pd.DataFrame, wild: np.ndarray) -> pd.DataFrame:
-        """`wild` is the rows' `NoveltyScores.wild`."""
-        if (wild < 0).all():
-            return table
-        return self.schema.masked(table, wild[:, None] == np.arange(len(self.schema.coordinates.columns)))
 
     def _chunks(self, table: pd.DataFrame, action: str, verbose: bool) -> Iterator[tuple[int, pd.DataFrame]]:
         """Consecutive parts of `table`, each with the position of its first row."""

@@ -12,7 +12,7 @@ from sklearn.metrics import euclidean_distances
 from probdicom.columns.coordinates import Points
 from probdicom.model.covariance import Covariance, complete_rows, reference_rows
 from probdicom.model.extrapolation import TREND_ERROR_SHARE, UNKNOWN_DISTANCE, beyond, trends_and_effects
-from probdicom.model.wild_cells import chance_of_wild
+from probdicom.model.mistyped import mistyped_cells
 from probdicom.numerics import soft_clip
 from probdicom.views.protocol import Readings
 
@@ -20,6 +20,7 @@ _FALSE_ALARM_RATE = 0.01  # the share of rows like the labelled ones that each r
 _SIGNIFICANCE = 0.001  # at which the unlabelled rows, as a whole, count as different from the labelled ones
 # A row may pass the labelled range by a share 15 / labels of that range, within these limits, before it is flagged.
 _MARGIN_LABELS, _MARGIN_LIMITS = 15, (0.05, 0.4)
+_CHECKED_FACTOR = 2  # times the furthest that any held-out group had to be extrapolated
 _MIN_MISSING = 3  # labelled rows without an input, from which the views can learn to do without it
 _RADIUS_FACTOR = 1.5  # times the distance within which 99 % of the labelled rows have a neighbour
 _MIN_ROWS_FOR_RADIUS = 10  # fewer say too little of the usual distance
@@ -31,16 +32,17 @@ class NoveltyScores(NamedTuple):
     """How each row differs from the labelled ones. A column is a position among the coordinates, or −1 for none."""
 
     missing: np.ndarray  # (rows, coordinates): what a row lacks, if the labelled rows seldom lack as much
+    mistyped: np.ndarray  # (rows, numeric columns): the cells that the views do without
     unseen: np.ndarray  # a column with a category that no labelled row has
     outside: np.ndarray  # the column that lies furthest outside the labelled range
-    wild: np.ndarray  # that same column, if its cell is probably mistyped; the views then do without it
     isolated: np.ndarray  # for a row that is far from every labelled one, the column that adds most to that
     label_shift: np.ndarray  # how far the label may have moved out there, in its standard deviations
 
     @classmethod
     def none(cls, points: Points) -> "NoveltyScores":
         no_column = np.full(len(points.z), -1)
-        return cls(np.zeros_like(points.missing), no_column, no_column, no_column, no_column, np.zeros(len(no_column)))
+        missing, mistyped = np.zeros_like(points.missing), np.zeros(points.z.shape, bool)
+        return cls(missing, mistyped, no_column, no_column, no_column, label_shift=np.zeros(len(no_column)))
 
     def take(self, rows: np.ndarray) -> "NoveltyScores":
         return NoveltyScores(*(field[rows] for field in self))
@@ -53,6 +55,8 @@ class NoveltyScores(NamedTuple):
 
 class NoveltyDetector(Protocol):
     def scores(self, points: Points) -> NoveltyScores: ...
+
+    def mistyped(self, points: Points) -> np.ndarray: ...
 
     def extrapolation_std(
         self, scores: NoveltyScores, readings: Readings, follows_trends: np.ndarray
@@ -98,17 +102,19 @@ class Novelty:
         reference, positions = reference_rows(labelled.z, y)
         covariance = Covariance.fit(reference)
         neighbours = covariance.whiten(reference)
+        trends, effects = trends_and_effects(labelled, y)
         return cls(
             covariance,
             neighbours,
             _radius(neighbours, groups[positions]),
             limits,
-            _margins(np.nan_to_num(labelled.z), groups.max() + 1, unlabelled.z),
+            _margins(np.nan_to_num(labelled.z), groups, trends, unlabelled.z),
             _max_new_values(labelled.z, groups, unlabelled.z),
             _required(labelled.missing, unlabelled.missing),
             int(np.quantile(np.isnan(labelled.z).sum(1), 1 - _FALSE_ALARM_RATE, method="higher")),
             imputable,
-            *trends_and_effects(labelled, y),
+            trends,
+            effects,
             label_range,
             usually_unseen=_usually_unseen(labelled.codes, groups),
         )
@@ -121,26 +127,25 @@ class Novelty:
         new_values = (excess.max(0) > 0) & (self.limits[0] == self.limits[1])
         too_many_new = new_values * (new_values.sum(1) > self.max_new_values)[:, None]
         distance, farthest_column = self._distance(z)
-        past_margins = (excess - self.margins[:, None]).clip(0)
-        outside = _highest(past_margins.max(0) + too_many_new)
-        wild_chance = self._wild_chance(z, outside, past_margins > 0)
 
         # The label may have moved along a trend, by an unknown category's effect, or with the distance: by the most.
         not_imputed = missing[:, :numeric] & ~self.imputable
         along_trends = (soft_clip(excess.max(0)) + UNKNOWN_DISTANCE * not_imputed) * self.trends
         by_categories = UNKNOWN_DISTANCE * (unseen | missing[:, numeric:]) * self.effects
         with_distance = 0.5 * np.log(distance.clip(1))
-        is_wild = wild_chance > 0.5
-        along_trends[is_wild, outside[is_wild]] *= np.sqrt(1 - wild_chance[is_wild])  # it may yet be right
         unseen[:, list(self.usually_unseen)] = False  # the held-out errors have checked those intervals
         return NoveltyScores(
             missing,
+            self.mistyped(points),
             unseen=_highest(np.c_[np.zeros(z.shape), unseen * (1 + self.effects)]),
-            outside=outside,
-            wild=np.where(is_wild, outside, -1),
+            outside=_highest((excess - self.margins[:, None]).max(0).clip(0) + too_many_new),
             isolated=np.where(distance > 1, farthest_column, -1),
             label_shift=np.c_[along_trends, by_categories, with_distance].max(1),
         )
+
+    def mistyped(self, points: Points) -> np.ndarray:
+        """Which numbers are probably mistyped. Shape: (rows, numeric columns)."""
+        return mistyped_cells(points.z, self.limits, self.covariance, len(self.neighbours)) & self.imputable
 
     def extrapolation_std(self, scores: NoveltyScores, readings: Readings, follows_trends: np.ndarray) -> np.ndarray:
         """Each view's further error where a row's inputs, or its label, lie beyond the labelled ones. Shape: (rows, M).
@@ -166,7 +171,7 @@ class Novelty:
             (scores.isolated, "unlike any labelled row, most of all in "),
             (scores.unseen, "unseen category in "),
             (scores.outside, "outside the labelled range of "),
-            (scores.wild, "left out a value that is probably mistyped, in "),
+            (_highest(scores.mistyped), "ignored a value that is probably mistyped, in "),
         ):
             reasons[coordinate >= 0] = reason + spelt[columns[coordinate[coordinate >= 0]]]
         for row in np.flatnonzero(scores.missing.any(1) & (scores.outside < 0)):
@@ -174,19 +179,6 @@ class Novelty:
             more = f" and {len(lacked) - _NAMED_COLUMNS} more" if len(lacked) > _NAMED_COLUMNS else ""
             reasons[row] = f"missing {', '.join(lacked[:_NAMED_COLUMNS])}{more}, unlike the labelled rows"
         return reasons
-
-    def _wild_chance(self, z: np.ndarray, outside: np.ndarray, is_past: np.ndarray) -> np.ndarray:
-        """The probability that each row's cell in the column `outside` is mistyped.
-
-        `is_past` says which cells lie past the margin at each end. Shape: (2, rows, columns). The chance is 0 for a row
-        with several such cells, and at an end that has no margin because many unlabelled rows pass it too.
-        """
-        may_be_wild = (self.margins > 0) & self.imputable
-        rows = np.flatnonzero((is_past.sum((0, 2)) == 1) & (is_past & may_be_wild[:, None]).any((0, 2)))
-        chance = np.zeros(len(z))
-        if len(rows):
-            chance[rows] = chance_of_wild(z[rows], outside[rows], self.covariance, len(self.neighbours))
-        return chance
 
     def _distance(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Mahalanobis distance to the nearest labelled row, in radii, and the column that adds most to it.
@@ -245,13 +237,14 @@ def _required(labelled: np.ndarray, unlabelled: np.ndarray) -> np.ndarray:
     return (counts < _MIN_MISSING) | ((p_value < _SIGNIFICANCE) & (unlabelled_counts > 2 * expected))
 
 
-def _margins(z: np.ndarray, groups: int, unlabelled: np.ndarray) -> np.ndarray:
+def _margins(z: np.ndarray, groups: np.ndarray, trends: np.ndarray, unlabelled: np.ndarray) -> np.ndarray:
     """How far a row may lie beyond each end of each column's labelled range without a caution. Shape: (2, columns).
 
     With n independent labels, one row in n / 2 lies outside a column's range by chance. Leaving out each labelled
-    row in turn shows how far. An end that more unlabelled rows pass than chance explains gets no margin.
+    row in turn shows how far. An end that more unlabelled rows pass than chance explains gets no margin. If it takes
+    the small number of `groups` to explain them, its margin goes no further than held-out groups have checked.
     """
-    z = np.unique(z, axis=0)  # a row that is left out must take its copies along
+    checked, z = _checked_margins(z, groups, trends), np.unique(z, axis=0)  # a row is left out with its copies
     if len(z) < 3:
         return np.zeros((2, z.shape[1]))
     ordered, count, ranges = np.sort(z, axis=0), len(z), np.ptp(z, axis=0)
@@ -263,16 +256,28 @@ def _margins(z: np.ndarray, groups: int, unlabelled: np.ndarray) -> np.ndarray:
     ):
         np.maximum.at(excess, rows, np.divide(gap, others_range, out=np.zeros(len(gap)), where=others_range > 0))
         is_only_exception[rows[(others_range == 0) & (gap > 0)]] = True
-    count = min(count, groups)  # of independent rows
-    min_share = np.clip(_MARGIN_LABELS / count, *_MARGIN_LIMITS)
+    independent = min(count, groups.max() + 1)
+    min_share = np.clip(_MARGIN_LABELS / independent, *_MARGIN_LIMITS)
     share = max(np.quantile(excess, 1 - _FALSE_ALARM_RATE, method="higher"), min_share)
     # In a sparse table, a new value in a constant column is nothing unusual.
     constant_margin = 0 if is_only_exception.mean() <= _FALSE_ALARM_RATE else np.inf
+    margins = np.where(ranges > 0, share * ranges, constant_margin)
+    if not len(unlabelled):
+        return np.stack([margins, margins])
 
     passing = np.stack([(unlabelled < ordered[0]).sum(0), (unlabelled > ordered[-1]).sum(0)])
     bonferroni = _SIGNIFICANCE / max(passing.size, 1)
-    passing_by_chance = betabinom.isf(bonferroni, len(unlabelled), 1, count) if len(unlabelled) else np.inf
-    return np.where(passing > passing_by_chance, 0, np.where(ranges > 0, share * ranges, constant_margin))
+    of_groups, of_rows = betabinom.isf(bonferroni, len(unlabelled), 1, [independent, count])  # that pass by chance
+    return np.select([passing > of_groups, passing > of_rows], [0, np.minimum(margins, checked)], margins)
+
+
+def _checked_margins(z: np.ndarray, groups: np.ndarray, trends: np.ndarray) -> np.ndarray:
+    """How far along each column the label moves about as much as it does for any held-out group. Shape: (columns,)."""
+    if not groups.max():
+        return np.full(z.shape[1], np.inf)
+    extremes = [np.sort(pd.DataFrame(sign * z).groupby(groups).max(), axis=0) for sign in (-1, 1)]
+    largest_shift = np.max([(each[-1] - each[-2]) * trends for each in extremes], initial=0)
+    return np.divide(_CHECKED_FACTOR * largest_shift, trends, out=np.full(len(trends), np.inf), where=trends > 0)
 
 
 def _highest(scores: np.ndarray) -> np.ndarray:

@@ -26,6 +26,9 @@ class UnknownNovelty:
     def scores(self, points: Points) -> NoveltyScores:
         return NoveltyScores.none(points)
 
+    def mistyped(self, points: Points) -> np.ndarray:
+        return self.scores(points).mistyped
+
     def extrapolation_std(self, scores: NoveltyScores, readings: Readings, follows_trends: np.ndarray) -> np.ndarray:
         return np.zeros((len(scores.label_shift), len(follows_trends)))
 

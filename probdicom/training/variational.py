@@ -27,6 +27,7 @@ _MAX_FULL_RANK = 64  # numbers up to which the guide has a full covariance; beyo
 _SMOOTHING = 0.1  # the standard deviation of the first guide: a tenth of a log scale, or of a standardised target
 _MAX_FIRST_VARIANCE = 1.0  # the optimiser's curvature is only a guess, and a guide that is too wide may overflow
 _MAX_ROUNDS, _STEPS_PER_ROUND = 16, 20
+_ROUNDS_BEFORE_JUMP = 4
 _LEARNING_RATE = 0.1  # in standard deviations of the guide
 _BETAS = (0.8, 0.95)  # Adam's usual memory is longer than a round
 _PARAMETER_UNIT = 0.1  # what counts as one standard deviation for a parameter, which has none
@@ -53,10 +54,14 @@ def fit(energy: Energy, start: Tensor, n_latent: int, rows: int, particles: int)
     guide = Gaussian(start, start.new_full((n_latent,), _SMOOTHING))
     smoothed = _smoothed_mode(energies, guide, balanced_noise(particles, n_latent, start), None, rows)
     guide = Gaussian(smoothed.vector, _laplace_scale(smoothed, n_latent, rows))
-    for _ in range(_MAX_ROUNDS):
+    for rounds in range(1, _MAX_ROUNDS + 1):
         guide, has_settled = _one_round(energies, guide, particles)
         if has_settled:
             break
+        # A round moves the mean by a few deviations at most. That is too slow if the smoothing was far too wide for a
+        # site, such as the slope on a column that is not standardised.
+        if rounds % _ROUNDS_BEFORE_JUMP == 0:
+            guide = relocate(energy, guide, balanced_noise(particles, n_latent, start), rows)
     return guide
 
 

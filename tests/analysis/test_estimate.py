@@ -187,7 +187,7 @@ def test_rows_beyond_one_end_of_the_labels_share_their_error_in_a_total_and_in_a
     errors = random.normal(size=(5000, 2))[:, column] * np.sqrt(widening**2 - 1)  # each row's other error has std 1
     one_domain = np.ones(200), np.zeros(200, int), 1
     assert shared.std_of_totals(widening, *one_domain) == pytest.approx(errors.sum(1).std(), rel=0.03)
-    # A count is bounded, so its deviation is less than half of the range that one deviation of the error spans.
+    # The count's formula is a linear approximation of a bounded function, and errs on the wide side.
     assert 1 < shared.std_of_counts(chance, *one_domain) / stats.norm.cdf(errors).sum(1).std() < 1.35
 
 

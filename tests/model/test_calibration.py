@@ -45,3 +45,10 @@ def test_under_a_curved_link_errors_that_nobody_has_seen_do_not_decide_the_mean(
     assert 0.5 < weights @ np.exp(nodes) / np.exp(errors).mean() < 2  # that is Duan's smearing estimate
     shares = np.array([1e-5, 0.05, 0.5, 0.999, 1 - 1e-7])
     np.testing.assert_allclose(fitted.cdf(fitted.icdf(shares)), shares)
+
+
+def test_an_interval_reaches_a_few_labels_that_all_jump_the_same_way():
+    random = np.random.default_rng(0)
+    errors = random.normal(0, 0.3, 21_000) + (random.random(21_000) < 0.1) * random.uniform(1, 4, 21_000)
+    lower, upper = ErrorDistribution.fit(errors[:1000], np.arange(1000), np.ones(1000), centred=False).interval(0.9)
+    assert [np.mean(errors < lower), np.mean(errors > upper)] == pytest.approx([0.05, 0.05], abs=0.02)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from held_out_errors import conformal_bound
 from scipy import stats
+from sklearn.cluster import KMeans
 
 from probdicom.columns.coordinates import Coordinates
 from probdicom.columns.time import TimeClamp
@@ -39,8 +40,8 @@ def test_each_kind_of_unlike_row_is_named_and_few_others_are():
     usual = {"length": 2.0, "width": 2.0, "depth": 2.0, "cut": "good", "found": pd.Timestamp("2020-06-01")}
     odd = {
         "": {"cut": " GOOD"},
-        "outside the labelled range of 'length'": {"length": 9.0, "width": 8.0, "depth": 8.0},
-        "left out a value that is probably mistyped, in 'length'": {"length": 20.0},
+        "outside the labelled range of 'length'": {"length": 9.0},
+        "ignored a value that is probably mistyped, in 'length'": {"length": 20.0},
         "outside the labelled range of 'found'": {"found": pd.Timestamp("2022-01-01")},
         "unseen category in 'cut'": {"cut": "ideal"},
         "missing 'depth', 'cut', unlike the labelled rows": {"depth": np.nan, "cut": None},
@@ -111,3 +112,15 @@ def test_a_flag_that_no_label_has_and_most_blanks_do_gets_a_caution_even_in_a_sp
 
     flags[np.arange(100, 400), random.integers(40, 60, 300)] = 1
     assert (cautions(pd.DataFrame(flags), random.normal(size=100), pd.DataFrame(flags[100:])) != "").all()
+
+
+def test_a_shift_gets_its_cautions_even_if_the_labels_are_held_out_in_a_few_clusters():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": np.r_[random.uniform(0, 10, 200), random.uniform(13, 18, 100)]})
+    table["z"] = random.normal(size=300)
+    coordinates, known, blanks = placed(table, 100)
+    clusters, y = KMeans(8, random_state=0).fit_predict(known.z), table["x"].to_numpy()[:100]
+    novelty = Novelty.fit(known, y, clusters, blanks, labelled_range(known), coordinates.imputable, (0, 10))
+    is_outside = novelty.scores(blanks).outside >= 0
+    assert is_outside[100:].all()
+    assert is_outside[:100].mean() < 0.05

@@ -115,3 +115,18 @@ def test_long_identifiers_stay_apart_as_levels_beside_views_in_single_precision(
     fitted = fit_prior(BySite(), views, y, pd.DataFrame({"site": first + site.numpy()}), inference="mode")
     found = fitted.predictive(views[:3], pd.DataFrame({"site": first + np.arange(3)})).stddev
     assert found.tolist() == pytest.approx([0.1, 5.0, 1.0], rel=0.2)  # a new site has the prior's mode
+
+
+def test_svi_finds_the_slope_on_a_column_in_large_units():
+    class ByDepth(Prior):
+        reads = ("depth",)
+
+        def scales(self, x, n_views):
+            intercept = pyro.sample("intercept", Normal(x.new_tensor(-1.0), 1.0))
+            slope = pyro.sample("slope", Normal(x.new_tensor(0.0), 0.2))
+            return (intercept + slope * self.read(x, "depth")).exp(), x.new_tensor(0.1)
+
+    depth, y = 5 + 75 * torch.rand(300), torch.randn(300)
+    views = (y + 0.1 * torch.randn(300))[:, None] + (0.025 * depth - 2).exp()[:, None] * torch.randn(300, 3)
+    fitted = fit_prior(ByDepth(), views, y, pd.DataFrame({"depth": depth.numpy()}))
+    assert fitted.values["slope"].item() == pytest.approx(0.025, abs=0.003)

@@ -10,10 +10,9 @@ from probdicom.analysis.report.summary import Summary
 from probdicom.messages import count_cautions, counted, number, percent, quoted
 
 _MIN_GAIN = 0.02  # the share by which an error must be lower to count; a smaller gain is of no use even if it is real
-# The verdict suggests leaving a column out if more than this share of the unlabelled rows carry a caution. Fewer are
-# outliers, and no reason to drop it.
+# If more than this share of the unlabelled rows carry a caution, the verdict says that its error leaves them out, and
+# suggests dropping a column. Fewer are outliers, which the held-out labels have too.
 _MANY_CAUTIONS_SHARE = 0.1
-_MOST_CAUTIONS_SHARE = 0.5  # above this share, the held-out error does not describe most of the unlabelled rows
 _NAMED_ROWS = 10  # of wild labels; the page lists more
 
 
@@ -39,8 +38,9 @@ def _headline(summary: Summary) -> str:
     if not assessment.beats_mean:
         return f"The model may be no better than the mean at predicting {target}: {figures}, a gap that may be chance."
     claim = f"The model predicts {target} with {percent(gain)} less error than the mean does: {figures}."
-    if sum(map(bool, assessment.cautions)) > _MOST_CAUTIONS_SHARE * assessment.unlabelled:
-        return f"{claim} But most blanks are not like the labelled rows on which that was measured."
+    if (cautioned := np.count_nonzero(assessment.cautions)) > _MANY_CAUTIONS_SHARE * assessment.unlabelled:
+        share = percent(cautioned / assessment.unlabelled)
+        return f"{claim} But {share} of the blanks are unlike the labelled rows, and their error may be far larger."
     return claim
 
 

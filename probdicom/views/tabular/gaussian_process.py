@@ -7,7 +7,7 @@ With many labels the kernel is flexible, and has hundreds of hyperparameters. No
 the process then predicts by the average of the posterior means under each fold's estimate.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -207,16 +207,33 @@ def fit_gaussian_process(data: TrainingSet, prior: dict[str, float], steps: int,
     kernels = tuple(TunedKernel(run.selection, theta) for run, theta in zip(runs, thetas, strict=True))
     averaged = None
     if is_flexible:
-        members, mean_rows = [], max(round(_MEAN_ROWS * growth), MAX_ROWS)
-        for index, (run, tuned) in enumerate(zip(runs[:-1], kernels, strict=False)):
-            # If the labels are too many, each fold's kernel gets another sample of them.
-            rows = np.roll(order, index * len(order) // len(held_out))
-            members.append(_posterior_mean(data, tuned, standardisers[-1], rows[:mean_rows]))
-            if len(kept := rows[data.fold[rows] != index][:mean_rows]) > len(run.kept):
-                without_fold = _posterior_mean(data, tuned, standardisers[index], kept)
-                held_out[index] = held_out[index]._replace(loc=without_fold(run.rows.take(run.held)).loc)
-        averaged = FoldEnsemble(tuple(run.selection for run in runs[:-1]), tuple(members))
+        mean_rows = max(round(_MEAN_ROWS * growth), MAX_ROWS)
+        averaged, held_out = _averaged_means(data, runs, kernels, standardisers, held_out, order, mean_rows)
     return Fitted(ProcessPredictor(runs[-1].selection, process, averaged), data.out_of_fold(held_out), kernels=kernels)
+
+
+def _averaged_means(
+    data: TrainingSet,
+    runs: Sequence[Run],
+    kernels: Sequence[TunedKernel],
+    standardisers: Sequence[Standardiser],
+    held_out: Sequence[Reading],
+    order: np.ndarray,
+    mean_rows: int,
+) -> tuple[FoldEnsemble, list[Reading]]:
+    """Condition each fold's kernel on up to `mean_rows` labels, in that `order`. A mean costs less than a variance.
+
+    Returns the average of those posterior means, and the folds' `held_out` readings with means from as many labels.
+    """
+    members, readings = [], list(held_out)
+    for index, (run, tuned) in enumerate(zip(runs[:-1], kernels, strict=False)):
+        # If the labels are too many, each fold's kernel gets another sample of them.
+        rows = np.roll(order, index * len(order) // len(readings))
+        members.append(_posterior_mean(data, tuned, standardisers[-1], rows[:mean_rows]))
+        if len(kept := rows[data.fold[rows] != index][:mean_rows]) > len(run.kept):
+            without_fold = _posterior_mean(data, tuned, standardisers[index], kept)
+            readings[index] = readings[index]._replace(loc=without_fold(run.rows.take(run.held)).loc)
+    return FoldEnsemble(tuple(run.selection for run in runs[:-1]), tuple(members)), readings
 
 
 def _posterior_mean(
