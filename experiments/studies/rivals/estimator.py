@@ -77,7 +77,8 @@ def ablations(model: DiCoMRegressor, data: Split) -> dict[str, float]:
         latent = replace(supervised.latent, novelty=fitted.latent.novelty, imputer=fitted.latent.imputer)
         means[LABELLED_ONLY], _ = supervised.predictive(latent.predict(pd.DataFrame(data.X_test))).moments()
 
-    readings = read_views(fitted.latent.views, fitted.latent.schema.encoding, data.X_test)
+    as_read = fitted.latent.corrected(pd.DataFrame(data.X_test)).to_numpy()
+    readings = read_views(fitted.latent.views, fitted.latent.schema.encoding, as_read)
     two_folds = fitted.residuals.fold % 2
     names = list(model.views_["view"])
     for left_out in [*zip(names), *_SIMILAR_VIEWS]:
