@@ -18,7 +18,7 @@ class SharedExtrapolation(NamedTuple):
     """The rows outside the labelled range. Each field has an entry for each of them."""
 
     rows: np.ndarray = np.empty(0, int)  # their positions among the unlabelled rows
-    end: np.ndarray = np.empty(0, int)  # numbers the end of a column that each lies furthest beyond
+    end: np.ndarray = np.empty(0, int)  # the limit that each passes most: 2 · column, plus 1 for the upper one
     widening: np.ndarray = np.empty(0)  # the factor on each one's standard deviation
 
     @classmethod

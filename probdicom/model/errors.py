@@ -26,7 +26,7 @@ _MIN_ERRORS_BETWEEN = 4  # two such levels, and beyond the last; with fewer, the
 _MIN_STRETCH = 0.2  # of the usual one, so that ties among the errors make no spike in the density
 _TAIL_KNOTS = 20
 _SIDES = np.array([-1, 1])
-_PRIOR_ERRORS_BEYOND = 15  # an interval's ends, at which their own lopsidedness counts half
+_PRIOR_ERRORS_BEYOND = 15  # with this many errors outside an interval, its ends move halfway to their own quantiles
 _NORMAL_NODES = np.linspace(-6, 6, 73)  # for expectations; they miss 0.1 % of the variance of the heaviest tail
 
 
@@ -34,7 +34,7 @@ _NORMAL_NODES = np.linspace(-6, 6, 73)  # for expectations; they miss 0.1 % of t
 class ErrorDistribution:
     df: float
     t_knots: np.ndarray  # above 0 and ascending; the stretch is proportional beyond the last
-    score_knots: np.ndarray  # (2, knots): the sizes that ∓ each is stretched to; or (knots,), for both sides
+    score_knots: np.ndarray  # what each is stretched to: (2, knots) below and above 0, or (knots,) on both sides
     loc: float = 0.0
     scale: float = 1.0
     skew: float = 0.0

@@ -69,7 +69,9 @@ class LatentModel:
         mean, std, widening = self._for_each_row(as_columns, table, verbose).T
         # A mistyped cell may be right after all, so one deviation must reach past the prediction that believes it.
         rows = np.flatnonzero(widening > 1)
-        if len(rows) and len(rows := rows[self.mistyped(table.iloc[rows]).any(1)]):
+        if len(rows):
+            rows = rows[self.novelty.mistyped(self.schema.points(table.iloc[rows])).any(1)]
+        if len(rows):
             believed = Latent(*self._for_each_row(as_columns, table.iloc[rows], verbose=False, as_written=True).T)
             reach = np.abs(believed.mean - mean[rows]) + believed.widened_std
             widening[rows] = np.maximum(widening[rows], reach / std[rows])
@@ -113,28 +115,19 @@ class LatentModel:
         columns = np.r_[self.schema.coordinates.columns, self.embedded_novelty.positions]
         return self.novelty.cautions(scores, table.columns, columns)
 
-    def mistyped(self, table: pd.DataFrame) -> np.ndarray:
-        """Which cells are probably mistyped, and are ignored. It has the shape of `table`."""
-        return self._in_table(self.novelty.mistyped(self.schema.points(table)), table)
-
     def corrected(self, table: pd.DataFrame) -> pd.DataFrame:
         """`table` with what the rest of its row suggests in place of each mistyped cell."""
         points = self.schema.points(table)
         if not (mistyped := self.novelty.mistyped(points)).any():
             return table
-        expected = self.imputer.draws(np.where(mistyped, np.nan, points.z)).mean(0, keepdims=True)
-        without = table.mask(self._in_table(mistyped, table))
-        return self.schema.coordinates.completed(without, np.where(mistyped, expected, np.nan))
+        among_numbers = mistyped[:, : points.z.shape[1]]
+        expected = self.imputer.draws(np.where(among_numbers, np.nan, points.z)).mean(0, keepdims=True)
+        without = self.schema.masked(table, mistyped)
+        return self.schema.coordinates.completed(without, np.where(among_numbers, expected, np.nan))
 
     def inputs(self, table: pd.DataFrame) -> Inputs:
         """The rows as the views receive them, with nothing imputed."""
         return Inputs(self.schema.features(table), table.isna().to_numpy(), self.schema.blocks(table))
-
-    def _in_table(self, mask: np.ndarray, table: pd.DataFrame) -> np.ndarray:
-        """A `mask` of the numeric coordinates, as one of all the columns of `table`."""
-        spread = np.zeros(table.shape, bool)
-        spread[:, self.schema.coordinates.numeric] = mask
-        return spread
 
     def _refuse_if_numbers_are_needed(self, incomplete: pd.DataFrame) -> None:
         """The paper's methods take no missing numbers, and their encoding raises an error that names the column."""
@@ -169,7 +162,7 @@ class LatentModel:
             lacks_numbers |= self.embedded_novelty.needs_draws(chunk)
             self._refuse_if_numbers_are_needed(chunk.iloc[lacks_numbers])
             if scores.mistyped.any() and not as_written:
-                chunk = chunk.mask(self._in_table(scores.mistyped, chunk))
+                chunk = self.schema.masked(chunk, scores.mistyped)
                 lacks_numbers |= scores.mistyped.any(1)
             for rows, readings in self._read(self.schema.time_clamp.transform(chunk), lacks_numbers):
                 positions.append(start + rows)

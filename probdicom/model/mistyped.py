@@ -1,7 +1,8 @@
 """Input cells that are probably mistyped: far outside the labelled range, while a closely correlated column is not.
 
 A view that follows a trend would extrapolate such a cell to an absurd label, so the views read the row without it. The
-cell may still be a real anomaly, and no label can tell. So the interval also reaches the prediction that believes it.
+cell may still be a real anomaly, and no label can tell. So the interval is widened toward the prediction that believes
+it. Under a curved link, where a wider spread must leave the mean in place, it may stop well short of that.
 """
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from probdicom.model.covariance import Covariance
 from probdicom.model.extrapolation import beyond
 
-_MIN_RANGES_OUTSIDE = 2  # in widths of the labelled range; nearer values are as often real, and do less harm
+_MIN_RANGES_OUTSIDE = 2  # in widths of the labelled range; a nearer value may well be real, and does less harm
 _MIN_CORRELATION = 0.95
 _STANDARD_ERRORS = 2  # by which a correlation must pass that, so that few labelled rows cannot give it by chance
 

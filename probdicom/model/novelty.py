@@ -32,7 +32,7 @@ class NoveltyScores(NamedTuple):
     """How each row differs from the labelled ones. A column is a position among the coordinates, or −1 for none."""
 
     missing: np.ndarray  # (rows, coordinates): what a row lacks, if the labelled rows seldom lack as much
-    mistyped: np.ndarray  # (rows, numeric columns): the cells that the views do without
+    mistyped: np.ndarray  # (rows, coordinates): the numbers that are probably mistyped, which the views ignore
     unseen: np.ndarray  # a column with a category that no labelled row has
     outside: np.ndarray  # the column that lies furthest outside the labelled range
     isolated: np.ndarray  # for a row that is far from every labelled one, the column that adds most to that
@@ -41,7 +41,7 @@ class NoveltyScores(NamedTuple):
     @classmethod
     def none(cls, points: Points) -> "NoveltyScores":
         no_column = np.full(len(points.z), -1)
-        missing, mistyped = np.zeros_like(points.missing), np.zeros(points.z.shape, bool)
+        missing, mistyped = np.zeros_like(points.missing), np.zeros_like(points.missing)
         return cls(missing, mistyped, no_column, no_column, no_column, label_shift=np.zeros(len(no_column)))
 
     def take(self, rows: np.ndarray) -> "NoveltyScores":
@@ -144,8 +144,9 @@ class Novelty:
         )
 
     def mistyped(self, points: Points) -> np.ndarray:
-        """Which numbers are probably mistyped. Shape: (rows, numeric columns)."""
-        return mistyped_cells(points.z, self.limits, self.covariance, len(self.neighbours)) & self.imputable
+        """Which numbers are probably mistyped. Shape: (rows, coordinates)."""
+        among_numbers = mistyped_cells(points.z, self.limits, self.covariance, len(self.neighbours)) & self.imputable
+        return np.c_[among_numbers, np.zeros(points.codes.shape, bool)]
 
     def extrapolation_std(self, scores: NoveltyScores, readings: Readings, follows_trends: np.ndarray) -> np.ndarray:
         """Each view's further error where a row's inputs, or its label, lie beyond the labelled ones. Shape: (rows, M).
@@ -241,8 +242,8 @@ def _margins(z: np.ndarray, groups: np.ndarray, trends: np.ndarray, unlabelled: 
     """How far a row may lie beyond each end of each column's labelled range without a caution. Shape: (2, columns).
 
     With n independent labels, one row in n / 2 lies outside a column's range by chance. Leaving out each labelled
-    row in turn shows how far. An end that more unlabelled rows pass than chance explains gets no margin. If it takes
-    the small number of `groups` to explain them, its margin goes no further than held-out groups have checked.
+    row in turn shows how far. An end that more unlabelled rows pass than chance explains gets no margin. Few
+    `groups` let many rows pass by chance. If only that explains them, the margin is limited by `_checked_margins`.
     """
     checked, z = _checked_margins(z, groups, trends), np.unique(z, axis=0)  # a row is left out with its copies
     if len(z) < 3:
